@@ -1,0 +1,93 @@
+// Prepended to every kernel, after REAL (float or double) and COMPLEX (0 or 1) are defined.
+// Kernels use no headers, so that NVRTC and hiprtc both take them. None may assume a warp's width.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+typedef REAL Real;
+
+#define KERNEL extern "C" __global__
+#define INLINE __device__ inline __attribute__((always_inline))
+
+template <class R> struct alignas(2 * sizeof(R)) Complex {
+  R re, im;
+};
+template <class R> INLINE Complex<R> operator+(Complex<R> a, Complex<R> b) { return {a.re + b.re, a.im + b.im}; }
+template <class R> INLINE Complex<R> operator-(Complex<R> a, Complex<R> b) { return {a.re - b.re, a.im - b.im}; }
+template <class R> INLINE Complex<R> operator*(Complex<R> a, R b) { return {a.re * b, a.im * b}; }
+template <class R> INLINE Complex<R> operator*(Complex<R> a, Complex<R> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+// Before Pascal there is no atomic sum of doubles.
+INLINE void atomicAdd(double *sum, double x) {
+  u64 seen = *(u64 *)sum, expected;
+  do {
+    expected = seen;
+    seen = atomicCAS((u64 *)sum, expected, __double_as_longlong(__longlong_as_double(expected) + x));
+  } while (seen != expected);
+}
+#endif
+
+// T is the kernel's scalar type, and Wide the same field in double precision.
+#if COMPLEX
+typedef Complex<Real> T;
+typedef Complex<double> Wide;
+INLINE T from_parts(double re, double im) { return {(Real)re, (Real)im}; }
+INLINE Real real_part(T x) { return x.re; }
+INLINE T conjugate(T x) { return {x.re, -x.im}; }
+INLINE Wide widen(T x) { return {x.re, x.im}; }
+INLINE void atomic_add(T *sum, T x) { atomicAdd(&sum->re, x.re), atomicAdd(&sum->im, x.im); }
+#else
+typedef Real T;
+typedef double Wide;
+INLINE T from_parts(double re, double) { return (Real)re; }
+INLINE Real real_part(T x) { return x; }
+INLINE T conjugate(T x) { return x; }
+INLINE Wide widen(T x) { return x; }
+INLINE void atomic_add(T *sum, T x) { atomicAdd(sum, x); }
+#endif
+
+// The scalars of one 16-byte load, the width that reaches a GPU's memory bandwidth.
+constexpr int LANES = 16 / sizeof(T);
+struct alignas(16) Lanes {
+  T at[LANES];
+};
+
+// A loop over 0..count, shared among all threads of a one-dimensional grid of any size.
+#define FOR_EACH(i, count) \
+  for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (u64)gridDim.x * blockDim.x)
+
+// The sum of `value` over a block of THREADS threads, a power of two. Every thread gets it.
+template <int THREADS, class V> INLINE V block_sum(V value) {
+  __shared__ V partial[THREADS];
+  __syncthreads();
+  partial[threadIdx.x] = value;
+  for (int half = THREADS / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half) partial[threadIdx.x] = partial[threadIdx.x] + partial[threadIdx.x + half];
+  }
+  __syncthreads();
+  return partial[0];
+}
+
+// The twin of `Uniform` in src/random.rs.
+struct Uniform {
+  u64 key;
+  double offset, width;
+
+  INLINE double part(u64 index) const {
+    u64 z = key + index * 0x9e3779b97f4a7c15ull;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebull;
+    z ^= z >> 31;
+    return (__longlong_as_double(0x3ff0000000000001ull | z >> 12) - 1.0 + offset) * width;
+  }
+
+  INLINE T at(u64 index) const {
+    return COMPLEX ? from_parts(part(2 * index), part(2 * index + 1)) : from_parts(part(index), 0);
+  }
+};

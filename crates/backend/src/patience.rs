@@ -1,0 +1,49 @@
+//! Polling with a time limit, so that no wait lasts for ever.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::{Error, Result};
+
+/// How long a wait may last.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    pub limit: Duration,
+    /// How long to poll flat out before napping between polls.
+    pub eager: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self::new(Duration::from_secs(300))
+    }
+}
+
+impl Patience {
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, eager: Duration::from_millis(500) }
+    }
+
+    /// Polls until `done`, or fails with a message that ends in what was `awaited`.
+    pub fn wait(self, mut done: impl FnMut() -> Result<bool>, awaited: impl FnOnce() -> String) -> Result<()> {
+        const SPIN: Duration = Duration::from_micros(20);
+        const LONGEST_NAP: Duration = Duration::from_millis(1);
+        if done()? {
+            return Ok(());
+        }
+        let start = Instant::now();
+        while !done()? {
+            let waited = start.elapsed();
+            if waited > self.limit {
+                let seconds = self.limit.as_secs_f64();
+                return Err(Error::runtime(format!("gave up after {seconds} s (--timeout) waiting for {}", awaited())));
+            } else if waited > self.eager {
+                thread::park_timeout((waited / 100).min(LONGEST_NAP));
+            } else if waited > SPIN {
+                // The awaited work may need this very core.
+                thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+}

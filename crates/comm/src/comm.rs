@@ -1,0 +1,134 @@
+//! One rank's end of a job, and messages between two ranks.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use shakedown_backend::{Buffer, Error, Patience, Result};
+
+use crate::transport::{Request, Tag, Transport};
+
+#[derive(Clone, Copy, Debug)]
+pub struct CommOptions {
+    /// Bounds every wait for another rank.
+    pub patience: Patience,
+    /// Longer messages travel in pieces of this many bytes. It must fit MPI's 32-bit counts.
+    pub split_bytes: usize,
+}
+
+impl CommOptions {
+    pub const LARGEST_SPLIT: usize = 1 << 30;
+}
+
+impl Default for CommOptions {
+    fn default() -> Self {
+        Self { patience: Patience::default(), split_bytes: Self::LARGEST_SPLIT }
+    }
+}
+
+/// A rank's connection to the others. Clones are the same connection.
+#[derive(Clone)]
+pub struct Comm(pub(crate) Rc<Endpoint>);
+
+pub(crate) struct Endpoint {
+    pub transport: Box<dyn Transport>,
+    pub options: CommOptions,
+    pub in_process: bool,
+    /// The last error that all ranks know of.
+    pub agreed: RefCell<Option<Error>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+impl Direction {
+    /// What a rank is waiting for, if such a message does not complete.
+    pub fn awaited(self, peer: usize, what: &str) -> String {
+        match self {
+            Self::Send => format!("rank {peer} to receive {what}"),
+            Self::Receive => format!("rank {peer} to send {what}"),
+        }
+    }
+}
+
+/// A message on its way.
+pub(crate) struct Message {
+    pieces: Vec<Box<dyn Request>>,
+    direction: Direction,
+    peer: usize,
+}
+
+impl Message {
+    pub fn is_complete(&mut self) -> Result<bool> {
+        while let Some(piece) = self.pieces.last_mut() {
+            if !piece.is_complete()? {
+                return Ok(false);
+            }
+            self.pieces.pop();
+        }
+        Ok(true)
+    }
+}
+
+impl Comm {
+    pub(crate) fn new(transport: impl Transport + 'static, options: CommOptions, in_process: bool) -> Self {
+        assert!((1..=CommOptions::LARGEST_SPLIT).contains(&options.split_bytes));
+        Self(Rc::new(Endpoint { transport: Box::new(transport), options, in_process, agreed: RefCell::default() }))
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.transport.rank()
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.transport.size()
+    }
+
+    /// Whether this is rank 0, which reports for the job.
+    pub fn is_lead(&self) -> bool {
+        self.rank() == 0
+    }
+
+    /// Whether the ranks are threads of this process.
+    pub fn is_in_process(&self) -> bool {
+        self.0.in_process
+    }
+
+    pub fn patience(&self) -> Patience {
+        self.0.options.patience
+    }
+
+    /// One plain `MPI_Sendrecv`, with no time limit, as the reference that the routes are measured against.
+    pub fn plain_mpi_exchange(&self, outgoing: &Buffer<u8>, incoming: &Buffer<u8>, peer: usize) -> Result<()> {
+        assert!(outgoing.len() == incoming.len() && outgoing.len() <= CommOptions::LARGEST_SPLIT);
+        self.0
+            .transport
+            .exchange(outgoing, incoming, peer)
+            .unwrap_or_else(|| Err(Error::runtime("these ranks have no MPI")))
+    }
+
+    /// Starts a message. This is the one place where long ones are split.
+    pub(crate) fn post(&self, direction: Direction, bytes: &Buffer<u8>, peer: usize, tag: Tag) -> Result<Message> {
+        let (transport, split) = (&self.0.transport, self.0.options.split_bytes);
+        assert!(peer < self.size() && peer != self.rank(), "rank {} cannot talk to rank {peer}", self.rank());
+        let post_piece = |start: usize| {
+            let piece = bytes.slice(start..bytes.len().min(start + split));
+            match direction {
+                Direction::Send => transport.send(piece, peer, tag),
+                Direction::Receive => transport.receive(piece, peer, tag),
+            }
+        };
+        let pieces = (0..bytes.len().max(1)).step_by(split).map(post_piece).collect::<Result<_>>()?;
+        Ok(Message { pieces, direction, peer })
+    }
+
+    /// Waits for messages, whose contents are `what`.
+    pub(crate) fn complete(&self, messages: impl IntoIterator<Item = Message>, what: &str) -> Result<()> {
+        messages.into_iter().try_for_each(|mut message| {
+            let (direction, peer) = (message.direction, message.peer);
+            self.patience().wait(|| message.is_complete(), || direction.awaited(peer, what))
+        })
+    }
+}

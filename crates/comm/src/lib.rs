@@ -1,0 +1,27 @@
+//! Ranks, their placement on GPUs, and moving host or device buffers between them.
+//!
+//! A [`Comm`] carries host values, over MPI or between threads. A [`Router`] on top of it carries device buffers.
+
+mod collectives;
+mod comm;
+mod failure;
+pub mod gpu_aware;
+pub mod launch;
+#[cfg(feature = "mpi")]
+pub mod mpi;
+pub mod placement;
+mod route;
+pub mod threads;
+mod timing;
+mod transport;
+
+pub use collectives::Shareable;
+pub use comm::{Comm, CommOptions};
+pub use route::{Route, RouteOptions, RouteSurvey, Router, Transfer};
+pub use timing::Batch;
+
+/// The part of `0..total` that falls to `rank`, when the parts differ by at most one.
+pub fn even_share(total: usize, rank: usize, ranks: usize) -> std::ops::Range<usize> {
+    let start = |rank: usize| rank * (total / ranks) + rank.min(total % ranks);
+    start(rank)..start(rank + 1)
+}

@@ -1,0 +1,180 @@
+//! Moving device buffers between ranks, each by the route that was chosen for its peer.
+
+mod carrier;
+mod choice;
+mod direct;
+mod ipc;
+mod peer_memory;
+mod staged;
+#[cfg(test)]
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::task::{Context, Waker};
+
+use bytemuck::Pod;
+use carrier::{Carrier, Lane, Shipment};
+pub use choice::{Route, RouteOptions, RouteSurvey};
+use itertools::Itertools;
+use shakedown_backend::{Buffer, Result, Stream};
+
+use crate::Comm;
+use crate::collectives::{tree_children, tree_parent};
+use crate::comm::Direction;
+use crate::transport::{Tag, tags};
+
+/// Sends and receives device buffers.
+///
+/// There are no tags: a rank's n-th send to a peer meets that peer's n-th receive from it. A transfer that is given a
+/// stream starts after the work queued there so far, and once it is finished, work queued there comes after it. With no
+/// stream, the buffer must be ready now, and finishing means that the data has moved.
+///
+/// Transfers advance only inside these methods, so finish them before waiting for a peer in any other way.
+pub struct Router<S> {
+    comm: Comm,
+    carriers: BTreeMap<Route, Box<dyn Carrier<S>>>,
+    /// The routes to the peers on this node. `distant` leads to the rest.
+    nearby: BTreeMap<usize, Route>,
+    distant: Route,
+    used: RefCell<BTreeSet<Route>>,
+    /// How many transfers have gone each way, for each peer.
+    counts: RefCell<BTreeMap<usize, [usize; 2]>>,
+    active: RefCell<Vec<Active>>,
+    next_id: Cell<u64>,
+}
+
+/// A send or receive that has been started.
+#[must_use = "a transfer must be finished"]
+pub struct Transfer(u64);
+
+struct Active {
+    id: u64,
+    direction: Direction,
+    peer: usize,
+    tag: Tag,
+    bytes: usize,
+    lanes: Vec<Lane>,
+}
+
+impl Active {
+    fn advance(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        self.lanes.retain_mut(|lane| {
+            let polled = lane.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            polled.map(|result| result.unwrap_or_else(|error| outcome = Err(error))).is_pending()
+        });
+        outcome
+    }
+}
+
+impl<S: Stream> Router<S> {
+    fn new(
+        comm: &Comm,
+        carriers: BTreeMap<Route, Box<dyn Carrier<S>>>,
+        nearby: BTreeMap<usize, Route>,
+        distant: Route,
+    ) -> Self {
+        let (used, counts, active, next_id) = Default::default();
+        Self { comm: comm.clone(), carriers, nearby, distant, used, counts, active, next_id }
+    }
+
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    pub fn route_to(&self, peer: usize) -> Route {
+        self.nearby.get(&peer).copied().unwrap_or(self.distant)
+    }
+
+    pub fn send<T: Pod>(&self, buffer: &Buffer<T>, to: usize, stream: Option<&S>) -> Result<Transfer> {
+        self.start(Direction::Send, buffer.cast(), to, stream)
+    }
+
+    pub fn receive<T: Pod>(&self, buffer: &Buffer<T>, from: usize, stream: Option<&S>) -> Result<Transfer> {
+        self.start(Direction::Receive, buffer.cast(), from, stream)
+    }
+
+    /// Blocks until the buffers can be used as the type's description says.
+    pub fn finish(&self, transfers: impl IntoIterator<Item = Transfer>) -> Result<()> {
+        transfers.into_iter().try_for_each(|transfer| self.drive(|active| active.id == transfer.0))
+    }
+
+    /// Copies the buffer of `group[root]` to the rest of `group`, all of whom call this.
+    pub fn broadcast<T: Pod>(&self, buffer: &Buffer<T>, group: &[usize], root: usize, stream: &S) -> Result<()> {
+        let position = group.iter().position(|&rank| rank == self.comm.rank()).expect("the caller is in the group");
+        let (member, rank_of) =
+            ((position + group.len() - root) % group.len(), |member| group[(member + root) % group.len()]);
+        if let Some(parent) = tree_parent(member) {
+            self.finish([self.receive(buffer, rank_of(parent), Some(stream))?])?;
+        }
+        let children = tree_children(member, group.len()).into_iter().rev();
+        self.finish(children.map(|child| self.send(buffer, rank_of(child), Some(stream))).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Called by every rank: the routes that any has used since the last call, joined with `+`, or `none`.
+    pub fn take_routes_used(&self) -> Result<String> {
+        let used = self.comm.all_reduce(self.used.take(), |left, right| &left | &right)?;
+        Ok(if used.is_empty() { "none".into() } else { used.iter().join("+") })
+    }
+
+    /// Called by every rank, between jobs: lets go of the buffers that peers have mapped. Until then they stay allocated.
+    pub fn release(&self) -> Result<()> {
+        self.carriers.values().try_for_each(|carrier| carrier.release())
+    }
+
+    fn start(&self, direction: Direction, bytes: Buffer<u8>, peer: usize, stream: Option<&S>) -> Result<Transfer> {
+        let id = self.next_id.replace(self.next_id.get() + 1);
+        if bytes.is_empty() {
+            return Ok(Transfer(id));
+        }
+        let tag = self.next_tag(direction, peer)?;
+        let (route, length) = (self.route_to(peer), bytes.len());
+        self.used.borrow_mut().insert(route);
+        let shipment = Shipment { comm: self.comm.clone(), direction, bytes, peer, tag, stream: stream.cloned() };
+        let mut active =
+            Active { id, direction, peer, tag, bytes: length, lanes: self.carriers[&route].carry(shipment)? };
+        active.advance()?;
+        self.active.borrow_mut().push(active);
+        Ok(Transfer(id))
+    }
+
+    /// Transfers wait for their streams, and so may reach MPI out of order. Tags of their own keep them apart.
+    fn next_tag(&self, direction: Direction, peer: usize) -> Result<Tag> {
+        let number = {
+            let mut counts = self.counts.borrow_mut();
+            let count = &mut counts.entry(peer).or_default()[direction as usize];
+            std::mem::replace(count, *count + 1)
+        };
+        let tag = tags::TRANSFERS.start + (number * carrier::TAGS % tags::TRANSFERS.len()) as Tag;
+        self.drive(|active| (active.direction, active.peer, active.tag) == (direction, peer, tag))?;
+        Ok(tag)
+    }
+
+    /// Advances every transfer until none that is `wanted` is left.
+    fn drive(&self, wanted: impl Fn(&Active) -> bool) -> Result<()> {
+        let none_left = || !self.active.borrow().iter().any(|active| wanted(active) && !active.lanes.is_empty());
+        let done = || Ok(none_left() || self.advance().map(|()| none_left())?);
+        self.comm.patience().wait(done, || {
+            let stuck = |active: &Active| {
+                active.direction.awaited(
+                    active.peer,
+                    &format!("{} bytes by the {} route", active.bytes, self.route_to(active.peer)),
+                )
+            };
+            self.active.borrow().iter().filter(|active| wanted(active)).map(stuck).collect()
+        })?;
+        self.active.borrow_mut().retain(|active| !active.lanes.is_empty());
+        Ok(())
+    }
+
+    /// Moves every transfer along without blocking. Calling it between long pieces of host work keeps peers busy.
+    pub fn advance(&self) -> Result<()> {
+        // Receives go first, so that in an exchange both ranks queue their copies before either queues a wait.
+        for direction in [Direction::Receive, Direction::Send] {
+            let mut active = self.active.borrow_mut();
+            active.iter_mut().filter(|active| active.direction == direction).try_for_each(Active::advance)?;
+        }
+        Ok(())
+    }
+}

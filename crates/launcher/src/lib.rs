@@ -1,0 +1,54 @@
+//! Common flags, TOML configs, and the start-up of a mini-app.
+//!
+//! A program declares its flags with clap, implements [`MiniApp`] for them, and calls [`main`].
+
+mod config;
+mod devices;
+mod flags;
+mod job;
+mod memory;
+mod process;
+mod settings;
+mod start;
+pub mod values;
+
+pub use flags::{BackendChoice, Common};
+pub use job::{AnyJob, Job, Layout, Rank};
+pub use memory::Memory;
+pub use process::{main, main_with};
+use shakedown_backend::Result;
+
+/// A program's own flags. Each is also a key of its section in a config file.
+pub trait MiniApp: clap::Args + Sync {
+    const NAME: &'static str;
+
+    /// Checks the flags against each other, and says what would run.
+    fn plan(&self, common: &Common) -> Result<Plan>;
+
+    /// Called on every rank.
+    fn run(&self, job: AnyJob) -> Result<()>;
+
+    /// A flag of the program's own that chooses the backend: its field name, and the choice.
+    fn backend_flag(&self) -> Option<(&'static str, BackendChoice)> {
+        None
+    }
+}
+
+pub struct Plan {
+    pub summary: String,
+    /// Started alone without `--ranks`, a program gets a rank for each GPU, but at least this many.
+    pub least_ranks: usize,
+    /// A number of ranks that the flags imply, and no other will do.
+    pub exact_ranks: Option<usize>,
+    /// Whether the program reports on the placement itself, so that the launcher need not warn.
+    pub reports_placement: bool,
+}
+
+impl Plan {
+    pub fn new(summary: String, least_ranks: usize) -> Self {
+        Self { summary, least_ranks, exact_ranks: None, reports_placement: false }
+    }
+}
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const COMMIT: &str = env!("SHAKEDOWN_COMMIT");

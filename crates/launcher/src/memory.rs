@@ -1,0 +1,45 @@
+//! Refusing a problem that does not fit, before it starts. Linux hands out memory that it does not have, and kills the
+//! job later without a word.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+use shakedown_backend::{Backend, Error, Result, host};
+
+use crate::{Job, Layout};
+
+/// The bytes that one rank is about to allocate. They are floats so that absurd sizes cannot overflow.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Memory {
+    pub device: f64,
+    pub host: f64,
+}
+
+impl<B: Backend> Job<'_, B> {
+    /// Called by every rank: fails on all if the ranks of any GPU or host together need more than is free there.
+    pub fn require_memory(&self, what: &str, need: Memory) -> Result<()> {
+        let free = Memory { device: self.backend.free_bytes()? as f64, host: host::free_bytes()? as f64 };
+        let ranks = self.comm().gather((need, free))?;
+        let check = || self.layout().zip(ranks).map_or(Ok(()), |(layout, ranks)| check(what, layout, &ranks));
+        self.comm().on_lead(check).map(drop)
+    }
+}
+
+fn check(what: &str, layout: &Layout, ranks: &[(Memory, Memory)]) -> Result<()> {
+    let mut pools = BTreeMap::new();
+    let mut take = |place: String, id: &str, need: f64, free: f64| {
+        let (needed, least_free) = pools.entry((place, id.to_owned())).or_insert((0.0, free));
+        (*needed, *least_free) = (*needed + need, free.min(*least_free));
+    };
+    for ((view, seat), (need, free)) in layout.views.iter().zip(&layout.seats).zip(ranks) {
+        take(view.host.clone(), "", need.host, free.host);
+        match &seat.device {
+            Some(gpu) => take(format!("GPU {} of {}", gpu.pci_address, view.host), &gpu.uuid, need.device, free.device),
+            None => take(view.host.clone(), "", need.device, free.host),
+        }
+    }
+    pools.into_iter().find(|(_, (needed, free))| needed > free).map_or(Ok(()), |((place, _), (needed, free))| {
+        let (needed, free) = (ByteSize(needed as u64), ByteSize(free as u64));
+        Err(Error::runtime(format!("not enough memory: {what} needs {needed} on {place}, which has {free} free")))
+    })
+}

@@ -1,0 +1,13 @@
+//! Timing statistics, result records, tables and progress bars.
+
+mod progress;
+mod record;
+mod results_file;
+mod table;
+mod timing;
+
+pub use progress::Progress;
+pub use record::{FORMAT, Record, Status};
+pub use results_file::ResultsFile;
+pub use table::{Table, aligned, duration, scientific};
+pub use timing::{Timing, median};

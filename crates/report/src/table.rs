@@ -1,0 +1,61 @@
+//! Text tables, and numbers for people.
+
+use std::fmt::Display;
+
+/// A table of right-aligned columns whose rows are printed as they become known, so its widths are fixed beforehand.
+pub struct Table(Vec<(&'static str, usize)>);
+
+impl Table {
+    /// Each column is a heading, and the width of its widest usual cell.
+    pub fn new(columns: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
+        Self(columns.into_iter().map(|(heading, width)| (heading, width.max(heading.len()))).collect())
+    }
+
+    pub fn header(&self) -> String {
+        self.row(self.0.iter().map(|(heading, _)| heading))
+    }
+
+    pub fn row(&self, cells: impl IntoIterator<Item: Display>) -> String {
+        let cells = cells.into_iter().zip(&self.0).map(|(cell, (_, width))| format!("{:>width$}", cell.to_string()));
+        cells.collect::<Vec<_>>().join("  ")
+    }
+}
+
+/// A finished table of left-aligned text.
+pub fn aligned<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+/// Three or four digits and a unit, such as `12.3 us`.
+pub fn duration(seconds: f64) -> String {
+    let (value, unit) = match seconds {
+        ..1e-3 => (seconds * 1e6, "us"),
+        ..1.0 => (seconds * 1e3, "ms"),
+        _ => (seconds, "s"),
+    };
+    format!("{value:.*} {unit}", if value < 10.0 { 2 } else { 1 })
+}
+
+/// As C's `%.2e`, such as `1.25e-07`.
+pub fn scientific(value: f64) -> String {
+    let text = format!("{value:.2e}");
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!([1.234e-6, 0.0456, 123.0].map(duration), ["1.23 us", "45.6 ms", "123.0 s"]);
+        assert_eq!([1.25e-7, 0.0, f64::NAN].map(scientific), ["1.25e-07", "0.00e+00", "NaN"]);
+    }
+}

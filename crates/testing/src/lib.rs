@@ -1,0 +1,39 @@
+//! Helpers for the workspace's own tests.
+
+mod program;
+
+pub use program::{Outcome, Program, Ranks, mpirun};
+use proptest::test_runner::{Config, RngSeed};
+
+/// Property tests try the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// The backend under test: `cpu`, unless `ci/gpu-test` names another.
+pub fn backend() -> String {
+    std::env::var("SHAKEDOWN_TEST_BACKEND").unwrap_or_else(|_| "cpu".into())
+}
+
+pub fn on_gpu() -> bool {
+    backend() != "cpu"
+}
+
+/// Evaluates `$body` with `$device` bound to the backend under test. A missing GPU fails the test.
+#[macro_export]
+macro_rules! with_backend {
+    ($device:ident => $body:expr) => {
+        if $crate::on_gpu() {
+            use shakedown_backend::BackendKind::{Cuda, Hip};
+            let kind = if $crate::backend() == "hip" { Hip } else { Cuda };
+            let runtime = shakedown_backend::gpu::Runtime::load(kind).unwrap();
+            let portable = std::env::var_os("SHAKEDOWN_TEST_PORTABLE").is_some();
+            let options = shakedown_backend::gpu::GpuOptions { portable, ..Default::default() };
+            let $device = runtime.open(runtime.devices().unwrap().remove(0), options).unwrap();
+            $body
+        } else {
+            let $device = shakedown_backend::cpu::Cpu::new(2);
+            $body
+        }
+    };
+}
