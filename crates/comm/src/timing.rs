@@ -7,9 +7,6 @@ use shakedown_report::{Timing, median};
 
 use crate::Comm;
 
-/// Does an operation the given number of times back to back, and then waits for it once.
-pub type Batch<'a> = &'a mut dyn FnMut(usize) -> Result<()>;
-
 impl Comm {
     /// This rank's seconds for `work`, which all ranks start together.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -28,16 +25,24 @@ impl Comm {
         Ok(Timing::new(self.all_reduce(samples.to_vec(), slower)?, self.gather(median(samples))?.unwrap_or_default()))
     }
 
-    /// The time of one operation of each rival. Their samples alternate, so that drift affects all alike.
-    pub fn time_batches(&self, rivals: &mut [Batch]) -> Result<Vec<Timing>> {
+    /// The time of one operation of each rival. A sample queues a batch of them, and calls `sync` once. The rivals'
+    /// samples alternate, so that drift affects all alike.
+    pub fn time_batches(
+        &self,
+        rivals: &[&dyn Fn() -> Result<()>],
+        sync: impl Fn() -> Result<()>,
+    ) -> Result<Vec<Timing>> {
+        let batch = |rival: &dyn Fn() -> Result<()>, count: usize| {
+            self.time(|| (0..count).try_for_each(|_| rival()).and_then(|()| sync()))
+        };
         const SAMPLE_SECONDS: f64 = 0.01;
         const SECONDS_FOR_EACH_RIVAL: f64 = 0.5;
         let (mut counts, mut longest) = (Vec::new(), 0f64);
-        for batch in rivals.iter_mut() {
-            batch(1)?;
+        for rival in rivals {
+            batch(rival, 1)?;
             let mut count = 1;
             let seconds = loop {
-                let seconds = self.slowest(self.time(|| batch(count))?)?;
+                let seconds = self.slowest(batch(rival, count)?)?;
                 if seconds >= SAMPLE_SECONDS || count >= 1 << 16 {
                     break seconds;
                 }
@@ -48,8 +53,8 @@ impl Comm {
         }
         let mut samples = vec![Vec::new(); rivals.len()];
         for _ in 0..((SECONDS_FOR_EACH_RIVAL / longest) as usize).clamp(3, 9) {
-            for ((batch, &count), samples) in rivals.iter_mut().zip(&counts).zip(&mut samples) {
-                samples.push(self.time(|| batch(count))? / count as f64);
+            for ((rival, &count), samples) in rivals.iter().zip(&counts).zip(&mut samples) {
+                samples.push(batch(rival, count)? / count as f64);
             }
         }
         samples.iter().map(|samples| self.timing(samples)).collect()

@@ -1,11 +1,12 @@
 //! The flags of every program.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, ValueEnum};
-use shakedown_backend::{BackendKind, Patience, ScalarType};
+use shakedown_backend::{BackendKind, Error, Patience, ScalarType};
 use shakedown_comm::placement::{Policy, Topic};
 use shakedown_comm::{CommOptions, Route, RouteOptions};
 
@@ -151,6 +152,30 @@ impl Common {
         };
         let gpu_aware = (self.gpu_aware_mpi != Declared::Auto).then_some(self.gpu_aware_mpi == Declared::Yes);
         RouteOptions { forced, gpu_aware, chunk_bytes: self.chunk_size }
+    }
+
+    /// Refuses to write `--output`, or a program's own `output` flag and file, over an input or over each other.
+    pub fn check_distinct_files(
+        &self,
+        inputs: &[Option<&PathBuf>],
+        output: Option<(&str, &PathBuf)>,
+    ) -> Result<(), Error> {
+        let identity =
+            |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+        let mut taken: Vec<_> = inputs.iter().copied().chain([self.config.as_ref()]).flatten().collect();
+        for (flag, path) in self.output.iter().map(|path| ("--output", path)).chain(output) {
+            if taken
+                .iter()
+                .any(|other| *other == path || identity(path).is_some_and(|file| identity(other) == Some(file)))
+            {
+                return Err(Error::input(format!(
+                    "{flag} would write to {}, which this run already uses",
+                    path.display()
+                )));
+            }
+            taken.push(path);
+        }
+        Ok(())
     }
 
     pub(crate) fn comm_options(&self) -> CommOptions {

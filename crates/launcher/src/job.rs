@@ -21,6 +21,15 @@ pub enum AnyJob<'a> {
     Gpu(&'a Job<'a, Gpu>, &'a RouteSurvey),
 }
 
+impl<'a> AnyJob<'a> {
+    pub fn rank(self) -> &'a Rank {
+        match self {
+            Self::Cpu(job) => job.rank,
+            Self::Gpu(job, _) => job.rank,
+        }
+    }
+}
+
 /// A [`Rank`] with its device, and its routes to the other ranks' devices.
 pub struct Job<'a, B: Backend> {
     pub(crate) rank: &'a Rank,
@@ -121,7 +130,7 @@ impl Rank {
         self.has_failed.set(true);
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.has_failed.get()
     }
 

@@ -52,3 +52,9 @@ impl Plan {
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMMIT: &str = env!("SHAKEDOWN_COMMIT");
+
+/// What `--version` prints after the program's name.
+pub fn version() -> String {
+    let features = [cfg!(feature = "mpi").then_some("mpi"), Some("cuda"), cfg!(feature = "hip").then_some("hip")];
+    format!("{VERSION} (commit {COMMIT}; {})", features.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}

@@ -12,7 +12,7 @@ use shakedown_backend::{Error, Result};
 
 use crate::config::{ConfigFile, Entry, unknown};
 use crate::flags::MOST_RANKS;
-use crate::{BackendChoice, COMMIT, Common, MiniApp, Plan, VERSION};
+use crate::{BackendChoice, Common, MiniApp, Plan};
 
 pub(crate) struct Settings<A> {
     pub app: A,
@@ -47,10 +47,8 @@ fn bad_flags(error: clap::Error) -> Error {
 }
 
 pub(crate) fn resolve<A: MiniApp>(arguments: &[OsString]) -> Result<Request<A>> {
-    let features = [cfg!(feature = "mpi").then_some("mpi"), Some("cuda"), cfg!(feature = "hip").then_some("hip")];
-    let version = format!("{VERSION} (commit {COMMIT}; {})", features.into_iter().flatten().join(", "));
     let mut command =
-        Common::augment_args(A::augment_args(Command::new(A::NAME))).version(version).args_override_self(true);
+        Common::augment_args(A::augment_args(Command::new(A::NAME))).version(crate::version()).args_override_self(true);
     let given = match command.clone().try_get_matches_from(arguments) {
         Err(help) if !help.use_stderr() => return Ok(Request::Print(help.to_string())),
         given => given.map_err(bad_flags)?,
@@ -96,6 +94,7 @@ pub(crate) fn resolve<A: MiniApp>(arguments: &[OsString]) -> Result<Request<A>> 
     let app = A::from_arg_matches(&matches).map_err(bad_flags)?;
     let mut common = Common::from_arg_matches(&matches).map_err(bad_flags)?;
     common.backend = merge_backend(common.backend, app.backend_flag(), &origins)?;
+    common.check_distinct_files(&[], None)?;
     let plan = app.plan(&common)?;
     let command_line = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
     let resolved = describe(&all_flags, &matches, &origins);

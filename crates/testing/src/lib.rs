@@ -37,3 +37,14 @@ macro_rules! with_backend {
         }
     };
 }
+
+/// For Criterion's `iter_custom`: times a batch of queued operations with one final `sync`.
+pub fn bench_on_stream(queue: impl Fn(), sync: impl Fn()) -> impl FnMut(u64) -> std::time::Duration {
+    move |count| {
+        sync();
+        let start = std::time::Instant::now();
+        (0..count).for_each(|_| queue());
+        sync();
+        start.elapsed()
+    }
+}

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attr
 
 use super::blas::{BlasLibrary, CUBLAS};
 use super::compiler::Compiler;
-use super::driver::{Copy2d, Driver, Launch, Limits, MemoryHandle, Raw, RawIdentity, Space};
+use super::driver::{Copy2d, Driver, Launch, Limits, MemoryHandle, Raw, RawIdentity, Space, call, get};
 use super::library::Library;
 use crate::{BackendKind, DeviceInfo, Error, Priority, Result};
 
@@ -19,20 +19,6 @@ macro_rules! status {
         // SAFETY: handles and addresses are live, by the contract of `Driver`, and outputs point to locals.
         unsafe { sys::$function($($argument),*) }
     };
-}
-
-macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {
-        check(stringify!($function), status!($function($($argument),*)))
-    };
-}
-
-/// Calls a function that returns a value through its first argument.
-macro_rules! get {
-    ($function:ident(_ $(, $argument:expr)*)) => {{
-        let mut value = Default::default();
-        call!($function(&mut value $(, $argument)*)).map(|()| value)
-    }};
 }
 
 fn check(function: &str, status: CUresult) -> Result<()> {
@@ -46,8 +32,8 @@ fn check(function: &str, status: CUresult) -> Result<()> {
     Err(Error::runtime(format!("{function}: {} (CUDA error {})", text.to_string_lossy(), status as u32)))
 }
 
-fn readiness(function: &str, status: CUresult) -> Result<bool> {
-    if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check(function, status).map(|()| true) }
+fn readiness(status: CUresult) -> Result<bool> {
+    if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check("work on the GPU failed", status).map(|()| true) }
 }
 
 pub(super) struct Cuda {
@@ -183,7 +169,7 @@ impl Driver for Cuda {
     }
 
     fn stream_is_idle(&self, stream: Raw) -> Result<bool> {
-        readiness("work on the GPU failed", status!(cuStreamQuery(stream as _)))
+        readiness(status!(cuStreamQuery(stream as _)))
     }
 
     fn copy(&self, stream: Raw, from: Raw, to: Raw, bytes: usize) -> Result<()> {
@@ -234,7 +220,7 @@ impl Driver for Cuda {
     }
 
     fn event_has_happened(&self, event: Raw) -> Result<bool> {
-        readiness("work on the GPU failed", status!(cuEventQuery(event as _)))
+        readiness(status!(cuEventQuery(event as _)))
     }
 
     fn elapsed_milliseconds(&self, start: Raw, end: Raw) -> Result<f32> {

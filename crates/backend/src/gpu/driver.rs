@@ -112,3 +112,19 @@ impl RawIdentity {
 pub(super) fn c_text(bytes: &[u8]) -> String {
     CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
 }
+
+/// Calls a driver's function, through the `status!` and `check` of the module that uses this.
+macro_rules! call {
+    ($function:ident($($argument:expr),*)) => {
+        check(stringify!($function), status!($function($($argument),*)))
+    };
+}
+
+/// Like [`call`], for a function that returns a value through its first argument.
+macro_rules! get {
+    ($function:ident(_ $(, $argument:expr)*)) => {{
+        let mut value = Default::default();
+        call!($function(&mut value $(, $argument)*)).map(|()| value)
+    }};
+}
+pub(super) use {call, get};

@@ -48,7 +48,9 @@ impl Gpu {
         let program = Compiler::program(source, scalar);
         let inputs = format!("{}\n{}\n{}\n{program}", driver.version()?, info.name, compiler.identity()?);
         let image = cache::fetch(cache::folder().as_deref(), &inputs, || compiler.compile(source, scalar))?;
-        let module = driver.load_module(&image).map_err(|error| error.within(source.name))?;
+        // A name does not always tell two architectures apart, so a cached image may not suit this card.
+        let module = driver.load_module(&image).or_else(|_| driver.load_module(&compiler.compile(source, scalar)?));
+        let module = module.map_err(|error| error.within(source.name))?;
         Ok(*modules.entry(key).or_insert(module))
     }
 }

@@ -18,7 +18,7 @@ use crate::Comm;
 use crate::gpu_aware::{self, Answer, Support};
 use crate::placement::{Seat, Topic, Verdict};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Route {
     /// Direct copies between the GPUs of a node.
     Ipc,

@@ -1,0 +1,3 @@
+fn main() {
+    shakedown_build::link_gpu_transport();
+}

@@ -1,0 +1,68 @@
+//! `spmv-brute run`: one product, checked and timed, beside the vendor's if asked.
+
+use std::path::Path;
+
+use shakedown_backend::{Result, Scalar, Stream};
+use shakedown_report::{Record, Table, duration, scientific};
+use shakedown_sparse::formats::SparseKernels;
+use shakedown_sparse::market::{self, MarketFile};
+use shakedown_sparse::{Findings, Products, VendorProducts};
+
+use crate::problem::{Problem, status};
+
+pub fn run<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
+    problem: &Problem<B, T>,
+    x: Option<&MarketFile>,
+    write_y: Option<&Path>,
+) -> Result<()> {
+    let Problem { job, stream, product, ours, .. } = problem;
+    let (comm, random) = (job.comm(), problem.random_x(0));
+    let given = comm.agree(x.map(|file| file.read_vector::<T>(problem.columns)).transpose())?;
+    let x_at = |column: usize| given.as_ref().map_or_else(|| random.at(column as u64), |x| x[column]);
+    let vendors = if job.flags().reference { vendor_products(problem)? } else { Vec::new() };
+
+    let rivals: Vec<_> =
+        std::iter::once(ours).chain(&vendors).map(|products| move || product.multiply(products, stream)).collect();
+    let mut findings = vec![problem.check(x_at, rivals[0])?];
+    if let Some(path) = write_y {
+        market::write_vector(comm, path, &stream.download(&product.y)?)?;
+    }
+    for rival in &rivals[1..] {
+        findings.push(problem.check(x_at, rival)?);
+    }
+    let timings = comm.time_batches(&rivals.iter().map(|rival| rival as _).collect::<Vec<_>>(), || stream.sync())?;
+
+    let table = Table::new([("product", 18), ("time", 10), ("GFLOP/s", 8), ("error", 8), ("status", 0)]);
+    let names = || std::iter::once("ours").chain(vendors.iter().map(|vendor| vendor.name.as_str()));
+    job.say(format!("\n{}", table.header()))?;
+    for ((name, timing), findings) in names().zip(&timings).zip(&findings) {
+        let (time, gflops) = (duration(timing.seconds), format!("{:.1}", problem.gflops(timing)));
+        job.say(table.row([name.into(), time, gflops, scientific(findings.error), status(findings).to_string()]))?;
+    }
+    let fastest = names().zip(&timings).skip(1).min_by(|(_, a), (_, b)| a.seconds.total_cmp(&b.seconds));
+    if let Some((name, timing)) = fastest {
+        job.say(format!("\n{:.2} times the speed of {name}", timing.seconds / timings[0].seconds))?;
+    }
+    let first_bad =
+        names().zip(&findings).find_map(|(name, found)| Some(format!("{} ({name})", found.first_bad.as_ref()?)));
+    let reference = fastest.map(|(name, timing)| (name.to_owned(), timing.clone()));
+    let findings = Findings { error: findings[0].error, first_bad };
+    problem.report("run", &findings, &timings[0], Record::default().with_reference(reference.as_ref()))
+}
+
+/// Called by every rank: the vendor's algorithms that suit every rank's blocks.
+fn vendor_products<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
+    problem: &Problem<B, T>,
+) -> Result<Vec<Products<B::Stream>>> {
+    let (comm, mut suited) = (problem.job.comm(), Vec::new());
+    for name in comm.agree(problem.job.backend.vendor_algorithms())? {
+        let products = comm.agree(problem.product.vendor_products(&problem.split, name))?;
+        if comm.all_reduce(products.is_some(), |a, b| a && b)? {
+            suited.extend(products);
+        }
+    }
+    if suited.is_empty() {
+        problem.job.warn("there is no reference: a rank has more entries than the vendor's 32-bit indices allow");
+    }
+    Ok(suited)
+}
