@@ -9,8 +9,14 @@ use shakedown_backend::gpu::{Compiler, Library, Source};
 
 fn every_source() -> Vec<Source> {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().read_dir().unwrap();
-    let files = crates.flat_map(|folder| folder.unwrap().path().join("kernels").read_dir()).flatten().map(|file| file.unwrap().path());
-    let read = |path: std::path::PathBuf| Source { text: std::fs::read_to_string(&path).unwrap().leak(), name: path.display().to_string().leak() };
+    let files = crates
+        .flat_map(|folder| folder.unwrap().path().join("kernels").read_dir())
+        .flatten()
+        .map(|file| file.unwrap().path());
+    let read = |path: std::path::PathBuf| Source {
+        text: std::fs::read_to_string(&path).unwrap().leak(),
+        name: path.display().to_string().leak(),
+    };
     files.filter(|path| !path.ends_with("prelude.cu")).map(read).collect()
 }
 
@@ -22,22 +28,29 @@ fn assert_all_compile(compilers: &[Compiler]) {
     let sources = every_source();
     assert!(!sources.is_empty());
     let cases = iproduct!(compilers, &sources, ScalarType::ALL).collect_vec();
-    let errors: Vec<_> = cases.into_par_iter().filter_map(|(compiler, source, scalar)| compiler.compile(source, scalar).err()).collect();
+    let errors: Vec<_> =
+        cases.into_par_iter().filter_map(|(compiler, source, scalar)| compiler.compile(source, scalar).err()).collect();
     assert!(errors.is_empty(), "{}", errors.iter().join("\n"));
-    let broken = compilers[0].compile(&Source { name: "broken.cu", text: "KERNEL void f() { missing(); }" }, ScalarType::S);
+    let broken =
+        compilers[0].compile(&Source { name: "broken.cu", text: "KERNEL void f() { missing(); }" }, ScalarType::S);
     assert!(broken.unwrap_err().message.contains("missing"));
 }
 
 #[test]
 #[ignore = "needs NVRTC, which ci/test installs"]
 fn with_nvrtc() {
-    assert_all_compile(&[80, 90].map(|capability| Compiler::nvrtc(library("SHAKEDOWN_TEST_NVRTC"), capability).unwrap()));
+    assert_all_compile(
+        &[80, 90].map(|capability| Compiler::nvrtc(library("SHAKEDOWN_TEST_NVRTC"), capability).unwrap()),
+    );
 }
 
 #[test]
 #[ignore = "needs hiprtc, which ci/test installs"]
 fn with_hiprtc() {
-    assert_all_compile(&["gfx90a", "gfx942"].map(|architecture| Compiler::hiprtc(library("SHAKEDOWN_TEST_HIPRTC"), Some(architecture))));
+    assert_all_compile(
+        &["gfx90a", "gfx942"]
+            .map(|architecture| Compiler::hiprtc(library("SHAKEDOWN_TEST_HIPRTC"), Some(architecture))),
+    );
 }
 
 /// Compiling cannot show that a kernel is right on 64-wide wavefronts. Not using warps at all does.

@@ -132,7 +132,8 @@ fn check_entry<'a>(entry: &Entry, allowed: &Command, command: &'a Command) -> Re
     let as_flag = |value: &String| {
         if arg.is_positional() { vec!["--".into(), value.clone()] } else { vec![format!("--{key}={value}")] }
     };
-    let Err(error) = command.clone().no_binary_name(true).try_get_matches_from(values.iter().flat_map(as_flag)) else {
+    let alone = command.clone().no_binary_name(true).mut_args(|other| other.required(false));
+    let Err(error) = alone.try_get_matches_from(values.iter().flat_map(as_flag)) else {
         return Ok(arg);
     };
     let message = bad_flags(error).message;

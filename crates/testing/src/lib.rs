@@ -48,3 +48,16 @@ pub fn bench_on_stream(queue: impl Fn(), sync: impl Fn()) -> impl FnMut(u64) -> 
         start.elapsed()
     }
 }
+
+/// The `--route` values that work between MPI ranks here. `ci/gpu-test` says whether MPI takes device pointers.
+pub fn routes() -> Vec<&'static str> {
+    let gpu_aware = std::env::var_os("SHAKEDOWN_TEST_GPU_AWARE").map(|_| "gpu-aware");
+    if on_gpu() { ["ipc", "staged"].into_iter().chain(gpu_aware).collect() } else { vec!["auto", "staged"] }
+}
+
+/// Whether `--ref y` has sparse and solver libraries to compare with.
+pub fn has_references() -> bool {
+    backend() != "hip"
+}
+
+pub const EXAMPLE_RUN_FILE: &str = include_str!("../../../configs/runs/example.toml");

@@ -113,7 +113,9 @@ fn dot<T: Scalar>(a: &[T], b: &[T]) -> T::Wide {
             || {
                 let mut sums = [T::Wide::zero(); SUMS];
                 for (a, b) in a.iter().zip(b) {
-                    (0..SUMS).for_each(|lane| sums[lane] += term(&a[lane], &b[lane]));
+                    for lane in 0..SUMS {
+                        sums[lane] += a[lane].widen().conjugate() * b[lane].widen();
+                    }
                 }
                 sums
             },

@@ -18,9 +18,8 @@ pub fn fill_with<T: Send>(values: &mut [T], value_at: impl Fn(usize) -> T + Copy
     values.par_chunks_mut(GRAIN).enumerate().for_each(|(index, chunk)| {
         vectorized(
             #[inline(always)]
-            || {
-                // A local copy tells the compiler that writing to the chunk cannot change what the closure holds.
-                let value_at = value_at;
+            // The copy tells the compiler that writing to the chunk cannot change what `value_at` holds.
+            move || {
                 for (i, value) in chunk.iter_mut().enumerate() {
                     *value = value_at(index * GRAIN + i);
                 }

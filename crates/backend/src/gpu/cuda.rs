@@ -33,7 +33,11 @@ fn check(function: &str, status: CUresult) -> Result<()> {
 }
 
 fn readiness(status: CUresult) -> Result<bool> {
-    if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { check("work on the GPU failed", status).map(|()| true) }
+    if status == CUresult::CUDA_ERROR_NOT_READY {
+        Ok(false)
+    } else {
+        check("work on the GPU failed", status).map(|()| true)
+    }
 }
 
 pub(super) struct Cuda {

@@ -70,7 +70,11 @@ fn check(function: &str, status: c_int) -> Result<()> {
 }
 
 fn readiness(status: c_int) -> Result<bool> {
-    if status == hipError_t::hipErrorNotReady as c_int { Ok(false) } else { check("work on the GPU failed", status).map(|()| true) }
+    if status == hipError_t::hipErrorNotReady as c_int {
+        Ok(false)
+    } else {
+        check("work on the GPU failed", status).map(|()| true)
+    }
 }
 
 pub(super) struct Hip {
@@ -121,7 +125,8 @@ impl Driver for Hip {
     }
 
     fn limits(&self, ordinal: usize) -> Result<Limits> {
-        let attribute = |attribute| get!(hipDeviceGetAttribute(_, attribute, ordinal as c_int)).map(|value| value as usize);
+        let attribute =
+            |attribute| get!(hipDeviceGetAttribute(_, attribute, ordinal as c_int)).map(|value| value as usize);
         Ok(Limits {
             multiprocessors: attribute(Attribute::hipDeviceAttributeMultiprocessorCount)?,
             shared_bytes: attribute(Attribute::hipDeviceAttributeMaxSharedMemoryPerBlock)?,
@@ -235,6 +240,18 @@ impl Driver for Hip {
     fn launch(&self, stream: Raw, function: Raw, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()> {
         let (blocks, threads, shared) = (launch.blocks as u32, launch.threads as u32, launch.shared_bytes as u32);
         let arguments = arguments.as_mut_ptr();
-        call!(hipModuleLaunchKernel(function as _, blocks, 1, 1, threads, 1, 1, shared, stream as _, arguments, null_mut()))
+        call!(hipModuleLaunchKernel(
+            function as _,
+            blocks,
+            1,
+            1,
+            threads,
+            1,
+            1,
+            shared,
+            stream as _,
+            arguments,
+            null_mut()
+        ))
     }
 }

@@ -25,6 +25,9 @@ use crate::transport::wrong_length;
 /// Streams that can have a counter between two releases. Any more are ordered by the host.
 const COUNTERS: usize = 256;
 
+/// For each other rank of the node: whether the route works in both directions, or why not.
+pub(super) type Reach = BTreeMap<usize, Result<()>>;
+
 /// A point in a stream: its counter reaching a value. The default has been reached already.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -62,13 +65,8 @@ pub(super) struct Ipc<B: PeerMemory> {
 }
 
 impl<B: PeerMemory> Ipc<B> {
-    /// Called by every rank. Also returns, for each other rank of the node, whether the route works in both directions.
-    pub fn connect(
-        comm: &Comm,
-        backend: &B,
-        node_ranks: &[usize],
-        use_counters: bool,
-    ) -> Result<(Rc<Self>, BTreeMap<usize, Result<()>>)> {
+    /// Called by every rank.
+    pub fn connect(comm: &Comm, backend: &B, node_ranks: &[usize], use_counters: bool) -> Result<(Rc<Self>, Reach)> {
         // The element after the counters shows a peer that it has mapped the right memory.
         let signature = |rank: usize| !(rank as u64);
         let counters = backend.upload([vec![0; COUNTERS], vec![signature(comm.rank())]].concat())?;
@@ -138,8 +136,8 @@ impl<B: PeerMemory> Ipc<B> {
         let mut imported = self.imported.borrow_mut();
         let allocation = match imported.entry((peer, offer.address)) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
-            // SAFETY: the sender gave the size, and keeps the allocation until `release` has unmapped it.
             btree_map::Entry::Vacant(new) => {
+                // SAFETY: the sender gave the size, and keeps the allocation until `release` has unmapped it.
                 new.insert(unsafe { self.backend.import(&offer.handle, offer.allocation_bytes) }?)
             }
         };

@@ -70,7 +70,7 @@ impl Doctor {
         if comm.is_in_process() {
             return all_pairs.iter().try_for_each(|pairs| pairs.sweep(job, &job.router, None, &self.sizes));
         }
-        let ipc_works = comm.all_reduce(survey.ipc.values().all(Result::is_ok), |a, b| a && b)?;
+        let uses_ipc = comm.all_reduce(survey.ipc.values().any(Result::is_ok), |a, b| a || b)?;
         let plain_mpi = (survey.gpu_aware.answer == Answer::Yes).then_some(Reference::PlainMpi);
         // The route that is likeliest to crash goes last.
         let routes =
@@ -80,7 +80,7 @@ impl Doctor {
         {
             for pairs in &all_pairs {
                 match route {
-                    Route::Ipc if ipc_works && pairs.within_node => {
+                    Route::Ipc if uses_ipc && pairs.within_node => {
                         pairs.sweep(job, &job.router, reference, &self.sizes)?
                     }
                     Route::Ipc => {}
