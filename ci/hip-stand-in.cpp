@@ -1,7 +1,8 @@
 // For tests only: the HIP, hiprtc and hipBLAS calls that Shakedown makes, on top of their CUDA counterparts, so that
 // the HIP host code can run on an NVIDIA card. It says nothing about AMD's runtime, wavefronts or speed.
 //
-// It includes AMD's headers, so the compiler checks each signature. CUDA is looked up by name, and needs no headers.
+// It includes AMD's headers, so the compiler checks each signature (hipBLAS's as of ROCm 5.5, where that header is
+// installed). CUDA is looked up by name, and needs no headers.
 
 #include <dlfcn.h>
 #include <hip/hip_runtime_api.h>
@@ -13,7 +14,6 @@
 #include <cstring>
 #include <initializer_list>
 #include <string>
-#include <type_traits>
 
 #if __has_include(<hipblas/hipblas.h>)
 #include <hipblas/hipblas.h>
@@ -96,7 +96,7 @@ extern "C" {
 
 const char *hipGetErrorString(hipError_t error) {
   const char *text = nullptr;
-  if (driver()) cu("cuGetErrorString", error, &text);
+  if (driver()) call(driver(), "cuGetErrorString", error, &text);
   return text ? text : "no CUDA driver under the stand-in";
 }
 
@@ -134,6 +134,10 @@ hipError_t hipHostMalloc(void **memory, size_t bytes, unsigned flags) {
   return flags == hipHostMallocPortable ? cu("cuMemHostAlloc", memory, bytes, 1) : hipErrorInvalidValue;
 }
 hipError_t hipHostFree(void *memory) { return cu("cuMemFreeHost", memory); }
+hipError_t hipHostRegister(void *memory, size_t bytes, unsigned flags) {
+  return flags == hipHostRegisterPortable ? cu("cuMemHostRegister_v2", memory, bytes, 1) : hipErrorInvalidValue;
+}
+hipError_t hipHostUnregister(void *memory) { return cu("cuMemHostUnregister", memory); }
 hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t *handle, void *memory) { return cu("cuIpcGetMemHandle", handle, memory); }
 hipError_t hipIpcOpenMemHandle(void **memory, hipIpcMemHandle_t handle, unsigned flags) {
   // As in HIP 6. HIP_STAND_IN_BLOCKED_RANK plays a rank whose control group hides its peers' GPUs.
@@ -189,14 +193,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned g
 }
 
 hiprtcResult hiprtcVersion(int *major, int *minor) { return rtc("nvrtcVersion", major, minor); }
-// HIP 7 added a const.
-typedef std::conditional_t<HIP_VERSION_MAJOR >= 7, const char *const *, const char **> Strings;
-hiprtcResult hiprtcCreateProgram(hiprtcProgram *program, const char *text, const char *name, int count, Strings headers,
-                                 Strings names) {
+hiprtcResult hiprtcCreateProgram(hiprtcProgram *program, const char *text, const char *name, int count, const char **headers,
+                                 const char **names) {
   return rtc("nvrtcCreateProgram", program, text, name, count, headers, names);
 }
 // With no architecture given, hiprtc compiles for the current device.
-hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int, Strings) {
+hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int, const char **) {
   int device, major, minor;
   if (cu("cuCtxGetDevice", &device) || cu("cuDeviceGetAttribute", &major, 75, device) ||
       cu("cuDeviceGetAttribute", &minor, 76, device))
@@ -228,7 +230,7 @@ hipblasStatus_t hipblasSetPointerMode(hipblasHandle_t handle, hipblasPointerMode
     return blas("cublas" #X #herk "_v2", h, to_cuda(uplo), to_cuda(op), n, k, alpha, a, lda, beta, c, ldc); \
   } \
   hipblasStatus_t hipblas##X##trsm(hipblasHandle_t h, hipblasSideMode_t side, hipblasFillMode_t uplo, hipblasOperation_t op, \
-                                   hipblasDiagType_t diag, int m, int n, const T *alpha, const T *a, int lda, T *b, int ldb) { \
+                                   hipblasDiagType_t diag, int m, int n, const T *alpha, T *a, int lda, T *b, int ldb) { \
     return blas("cublas" #X "trsm_v2", h, to_cuda(side), to_cuda(uplo), to_cuda(op), to_cuda(diag), m, n, alpha, a, lda, b, ldb); \
   } \
   hipblasStatus_t hipblas##X##geam(hipblasHandle_t h, hipblasOperation_t op_a, hipblasOperation_t op_b, int m, int n, \

@@ -51,6 +51,8 @@ pub trait Blas: Stream {
         } else if c.is_adjoint() {
             self.gemm(alpha.conjugate(), &b.adjoint(), &a.adjoint(), beta.conjugate(), &c.adjoint())
         } else {
+            // cuBLAS reads C if a part of β is -0, which conjugating 0 gives.
+            let beta = beta + T::zero();
             self.run_blas(BlasCall::Gemm { alpha, a: a.clone(), b: b.clone(), beta, c: c.clone() })
         }
     }

@@ -37,6 +37,16 @@ impl<T: Pod + Send + Sync> From<Vec<T>> for Buffer<T> {
     }
 }
 
+impl Buffer<u8> {
+    /// Takes over host memory of any kind, such as a mapped file.
+    pub fn from_owner(owner: impl AsMut<[u8]> + Send + Sync + 'static) -> Self {
+        let mut owner = Box::new(owner);
+        let bytes = (*owner).as_mut();
+        let (address, len) = (bytes.as_mut_ptr() as usize, bytes.len());
+        Self::adopt(address, len, None, owner)
+    }
+}
+
 impl<T: Pod> Buffer<T> {
     /// Zeroed host memory that starts on a cache line.
     pub fn on_host(len: usize) -> Result<Self> {

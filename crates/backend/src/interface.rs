@@ -20,6 +20,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
     fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>>;
     /// Host memory that streams copy to and from at full speed.
     fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<Buffer<T>>;
+    /// The same host memory, pinned for as long as the returned buffer lives.
+    fn pin(&self, memory: &Buffer<u8>) -> Result<Buffer<u8>>;
     /// Moves values to the device. They are there when this returns.
     fn upload<T: Pod + Send + Sync>(&self, values: Vec<T>) -> Result<Buffer<T>>;
     /// How many more bytes `alloc` can provide, to this rank and to all that share its device.
@@ -28,7 +30,7 @@ pub trait Backend: Clone + Send + Sync + 'static {
 }
 
 /// A queue of work that runs in order, asynchronously. Only events order two streams. Queued work keeps its buffers
-/// alive. Clones are the same queue.
+/// alive. Clones are the same queue, for one thread at a time.
 pub trait Stream: Clone + Send + Sync + 'static {
     type Event: Event;
 

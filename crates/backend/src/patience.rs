@@ -9,7 +9,9 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
     pub limit: Duration,
-    /// How long to poll flat out before napping between polls.
+    /// How long to poll flat out, before yielding the core between polls.
+    pub spin: Duration,
+    /// How long to go on before napping between polls.
     pub eager: Duration,
 }
 
@@ -21,12 +23,16 @@ impl Default for Patience {
 
 impl Patience {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, eager: Duration::from_millis(500) }
+        Self { limit, spin: Duration::from_micros(20), eager: Duration::from_millis(500) }
+    }
+
+    /// For work on a GPU, which needs no core, and is often done before a yield would return.
+    pub fn for_gpu(self) -> Self {
+        Self { spin: Duration::from_micros(200), ..self }
     }
 
     /// Polls until `done`, or fails with a message that ends in what was `awaited`.
     pub fn wait(self, mut done: impl FnMut() -> Result<bool>, awaited: impl FnOnce() -> String) -> Result<()> {
-        const SPIN: Duration = Duration::from_micros(20);
         const LONGEST_NAP: Duration = Duration::from_millis(1);
         if done()? {
             return Ok(());
@@ -39,7 +45,7 @@ impl Patience {
                 return Err(Error::runtime(format!("gave up after {seconds} s (--timeout) waiting for {}", awaited())));
             } else if waited > self.eager {
                 thread::park_timeout((waited / 100).min(LONGEST_NAP));
-            } else if waited > SPIN {
+            } else if waited > self.spin {
                 // The awaited work may need this very core.
                 thread::yield_now();
             }

@@ -24,7 +24,8 @@ fn blocks_are_copied_to_pinned_and_plain_host_memory() {
     with_backend!(device => {
         let stream = device.stream(Priority::High).unwrap();
         let matrix = MatrixView::packed(&device.upload((0..20u64).collect()).unwrap(), 5, 4);
-        for landing in [device.alloc_pinned::<u64>(6).unwrap(), Buffer::on_host(6).unwrap()] {
+        let pinned_in_place = device.pin(&Buffer::on_host(48).unwrap()).unwrap().cast();
+        for landing in [device.alloc_pinned::<u64>(6).unwrap(), pinned_in_place, Buffer::on_host(6).unwrap()] {
             stream.copy_matrix(&matrix.block(1..4, 2..), &MatrixView::packed(&landing, 3, 2)).unwrap();
             stream.sync().unwrap();
             assert_eq!(*landing.read(), [11, 12, 13, 16, 17, 18]);

@@ -156,4 +156,13 @@ impl Comm {
         }
         self.complete(messages, WHAT).map(|()| arrived)
     }
+
+    /// [`Self::deliver`] for one value to each of some ranks.
+    pub fn deliver_values<T: Shareable>(&self, values: impl Iterator<Item = (usize, T)>) -> Result<BTreeMap<usize, T>> {
+        let encode = |(to, value)| Ok((to, postcard::to_stdvec(&value).map_err(Error::runtime)?));
+        let decode = |(from, bytes): (usize, Buffer<u8>)| {
+            Ok((from, postcard::from_bytes(&bytes.read()).map_err(Error::runtime)?))
+        };
+        self.deliver(values.map(encode).collect::<Result<_>>()?)?.into_iter().map(decode).collect()
+    }
 }

@@ -74,3 +74,56 @@ KERNEL void __launch_bounds__(SIDE * SIDE) small_cholesky(T *a, u64 n, u64 down,
     for (u64 i = j + row; i < n; i += SIDE) a[i * down + j * across] = i == j ? from_parts(root, 0) : columns[j][i] * inverse;
   }
 }
+
+INLINE T reciprocal(T z) {
+#if COMPLEX
+  const Real scale = 1 / (fabs(z.re) + fabs(z.im));
+  const T scaled = z * scale;
+  return conjugate(scaled) * (scale / (scaled.re * scaled.re + scaled.im * scaled.im));
+#else
+  return 1 / z;
+#endif
+}
+
+// How a triangle lies in memory, as if it were lower: element (i, j) is at first + i * down + j * across.
+struct Triangle {
+  i64 first, down, across, is_conjugated, has_unit_diagonal;
+};
+
+// Element i of vector v is at first + i * along + v * between.
+struct Vectors {
+  i64 first, along, between, count;
+};
+
+constexpr int SOLVERS = 128;
+
+// Forward substitution with a triangle of order n <= ORDER. Each thread keeps one vector in registers.
+KERNEL void __launch_bounds__(SOLVERS) small_solve(const T *__restrict__ a, Triangle triangle, u64 n, T *__restrict__ b, Vectors vectors) {
+  __shared__ T columns[ORDER][ORDER];
+  const i64 vector = (i64)blockIdx.x * SOLVERS + threadIdx.x;
+  const int length = vector < vectors.count ? n : 0;
+  b += vectors.first + vector * vectors.between;
+  T x[ORDER];
+#pragma unroll
+  for (int i = 0; i < ORDER; i++) x[i] = i < length ? b[i * vectors.along] : T{};
+#pragma unroll 16
+  for (int k = threadIdx.x; k < ORDER * ORDER; k += SOLVERS) {
+    const int i = k % ORDER, j = k / ORDER;
+    const T value = i < (int)n && j <= i ? a[triangle.first + i * triangle.down + j * triangle.across] : T{};
+    columns[j][i] = triangle.is_conjugated ? conjugate(value) : value;
+  }
+  __syncthreads();
+  if (threadIdx.x < n) {
+    T &pivot = columns[threadIdx.x][threadIdx.x];
+    pivot = triangle.has_unit_diagonal ? from_parts(1, 0) : reciprocal(pivot);
+  }
+  __syncthreads();
+  if (length == 0) return;
+#pragma unroll
+  for (int j = 0; j < ORDER; j++) {
+    x[j] = x[j] * columns[j][j];
+    if (j < length) b[j * vectors.along] = x[j];
+#pragma unroll
+    for (int i = j + 1; i < ORDER; i++) x[i] = x[i] - columns[j][i] * x[j];
+  }
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use shakedown_backend::{Backend, Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Side, Stream, Uplo};
 
 use crate::context::Scratch;
-use crate::kernels::small_cholesky_order;
+use crate::kernels::small_order;
 use crate::panel::Panel;
 use crate::{Context, DenseKernels, Matrix};
 
@@ -39,7 +39,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             if a.cols.owns(k) {
                 let from = (&a.grid.my_column()[..], a.rows.owner(k));
                 let diagonal = self.share(&a.part(k..k + 1, k..k + 1), (width, width), from, Scratch::Diagonal)?;
-                self.urgent.trsm(
+                self.urgent.solve(
                     Side::Right,
                     Uplo::Upper,
                     Diagonal::Stored,
@@ -83,13 +83,13 @@ fn factor_tile<T: Scalar>(
     offset: usize,
     info: &Buffer<usize>,
 ) -> Result<()> {
-    if a.rows() <= small_cholesky_order::<T>() {
+    if a.rows() <= small_order::<T>() {
         return stream.small_cholesky(a, offset, info);
     }
-    let half = (a.rows() / 2).next_multiple_of(small_cholesky_order::<T>());
+    let half = (a.rows() / 2).next_multiple_of(small_order::<T>());
     let (top, below, rest) = (a.block(..half, ..half), a.block(half.., ..half), a.block(half.., half..));
     factor_tile(stream, &top, offset, info)?;
-    stream.trsm(Side::Right, Uplo::Upper, Diagonal::Stored, &top.adjoint(), &below)?;
+    stream.solve(Side::Right, Uplo::Upper, Diagonal::Stored, &top.adjoint(), &below)?;
     stream.herk(Uplo::Lower, -1.0, &below, 1.0, &rest)?;
     factor_tile(stream, &rest, offset + half, info)
 }
@@ -112,12 +112,15 @@ impl<T: Scalar> Update<'_, T> {
         stream.gemm(-T::one(), &left, &right, T::one(), &self.a.part(rows, columns))
     }
 
-    /// A rank's part of a triangle is a staircase, which is halved until its pieces are rectangles or true triangles.
+    /// A rank's part of a triangle is a staircase, which is halved until its pieces are rectangles or small triangles.
     fn triangle(&self, stream: &impl Stream, tiles: Range<usize>) -> Result<()> {
+        // Beyond this, cuBLAS's herk runs at three quarters of the speed of its gemm.
+        const LARGEST_HERK: usize = 4096;
         let part = self.a.part(tiles.clone(), tiles.clone());
+        let is_small = part.rows() <= LARGEST_HERK || tiles.len() == 1;
         if part.is_empty() {
             Ok(())
-        } else if self.a.rows.mine(tiles.clone()).eq(self.a.cols.mine(tiles.clone())) {
+        } else if is_small && self.a.rows.mine(tiles.clone()).eq(self.a.cols.mine(tiles.clone())) {
             stream.herk(Uplo::Lower, -1.0, &self.by_rows.part(tiles), 1.0, &part)
         } else {
             let middle = tiles.start.midpoint(tiles.end);

@@ -39,7 +39,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                     }
                 }
                 if let Some(triangle) = a.tile(k, k) {
-                    stream.trsm(Side::Left, uplo, diagonal, &triangle, &x)?;
+                    stream.solve(Side::Left, uplo, diagonal, &triangle, &x)?;
                 }
                 if a.cols.owns(k) {
                     self.router.broadcast(x.buffer(), &a.grid.my_column(), a.rows.owner(k), stream)?;

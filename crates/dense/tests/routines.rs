@@ -1,9 +1,12 @@
 //! The routines against faer, on the backend under test, between in-process ranks.
 
+use faer::Mat;
 use faer::linalg::solvers::Solve;
-use faer::{Mat, Side};
+use itertools::iproduct;
 use proptest::prelude::*;
-use shakedown_backend::{Backend, Random, Scalar, ScalarType, Uplo, c64, with_scalar};
+use shakedown_backend::{
+    Backend, Blas, Diagonal, MatrixView, Priority, Random, Scalar, ScalarType, Side, Stream, Uplo, c64, with_scalar,
+};
 use shakedown_comm::{CommOptions, RouteOptions, Router, threads};
 use shakedown_dense::check::{self, GemmInputs};
 use shakedown_dense::{Context, DenseKernels, Generator, Grid, GridOrder, Matrix, NotPositiveDefinite};
@@ -75,7 +78,7 @@ impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
         let (a, b) = (self.matrix::<T>((n, n), |i, j| inputs.0.at(i, j)), self.generated::<T>((n, nrhs), inputs.1));
         assert_eq!(self.context.posv(uplo, &a, &b).unwrap(), Ok(()));
         let a0 = whole::<T>((n, n), inputs.0);
-        let factor = a0.llt(Side::Lower).unwrap();
+        let factor = a0.llt(faer::Side::Lower).unwrap();
         let stored = |i: usize, j: usize| match uplo {
             Uplo::Lower if i >= j => factor.L()[(i, j)],
             Uplo::Upper if i <= j => factor.L()[(j, i)].conj(),
@@ -122,6 +125,40 @@ proptest! {
 }
 
 #[test]
+fn the_triangular_kernel_agrees_with_blas_in_every_form() {
+    fn compare<T: Scalar>(device: &impl Backend<Stream: DenseKernels>) {
+        let (stream, both) = (device.stream(Priority::Normal).unwrap(), [false, true]);
+        let matrix = |rows: usize, cols: usize, adjoint: bool| {
+            let values = (0..rows * cols).map(|i| Random::new(1).uniform(-0.05, 0.05).at::<T>(i as u64));
+            let heavy_diagonal = values
+                .enumerate()
+                .map(|(i, value)| if i % (rows + 1) == 0 { value + T::from_parts(2.0, 1.0) } else { value });
+            let (rows, cols) = if adjoint { (cols, rows) } else { (rows, cols) };
+            MatrixView::packed(&device.upload(heavy_diagonal.collect()).unwrap(), rows, cols).adjoint_if(adjoint)
+        };
+        let forms = iproduct!(
+            [Side::Left, Side::Right],
+            [Uplo::Lower, Uplo::Upper],
+            [Diagonal::Stored, Diagonal::Unit],
+            both,
+            both
+        );
+        for (side, uplo, diagonal, flip_a, flip_b) in forms {
+            let order = if side == Side::Left { 150 } else { 131 };
+            let (a, ours, theirs) = (matrix(order, order, flip_a), matrix(150, 131, flip_b), matrix(150, 131, flip_b));
+            stream.solve(side, uplo, diagonal, &a, &ours).unwrap();
+            stream.trsm(side, uplo, diagonal, &a, &theirs).unwrap();
+            let [ours, theirs] = [ours, theirs].map(|x| stream.download(x.buffer()).unwrap());
+            assert!(
+                ours.into_iter().zip(theirs).all(|(x, y)| (x - y).modulus() < 50.0 * T::TYPE.epsilon()),
+                "{side:?} {uplo:?} {diagonal:?}"
+            );
+        }
+    }
+    with_backend!(device => for scalar in ScalarType::ALL { with_scalar!(scalar, T => compare::<T>(&device)) });
+}
+
+#[test]
 fn sizes_around_a_tile_and_ranks_that_own_nothing() {
     on_ranks!(TWO_BY_THREE, rank => [0, 1, 5, 7, 8, 9, 17].map(|n| rank.posv::<f64>(Uplo::Lower, n, 3)));
 }
@@ -139,7 +176,7 @@ fn the_checks_pass_right_results_and_fail_corrupted_ones() {
     const N: usize = 150;
     let (a, b) = (Generator::positive_definite(Random::new(1), N, Uplo::Lower), Generator::rand(Random::new(2), N));
     let (x, product) = (
-        whole::<f64>((N, N), a).llt(Side::Lower).unwrap().solve(whole::<f64>((N, 20), b)),
+        whole::<f64>((N, N), a).llt(faer::Side::Lower).unwrap().solve(whole::<f64>((N, 20), b)),
         whole::<f64>((N, N), b) * whole::<f64>((N, N), b),
     );
     let inputs = GemmInputs { alpha: 1.0, a: b, b, beta: 0.0, c: b, k: N };

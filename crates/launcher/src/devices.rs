@@ -21,6 +21,16 @@ pub(crate) fn look_for_gpus(choice: BackendChoice) -> Result<(BackendKind, Vec<D
     Err(reasons.join("; "))
 }
 
+/// Starts the driver and, where there is only one GPU to choose from, its context. Errors come up again later.
+#[cfg(feature = "mpi")]
+pub(crate) fn start_early(choice: BackendChoice) {
+    if let Ok((kind, devices)) = look_for_gpus(choice)
+        && let Ok([only]) = <[_; 1]>::try_from(devices)
+    {
+        let _ = Runtime::load(kind).and_then(|runtime| runtime.open(only, Default::default()));
+    }
+}
+
 /// Called by every rank. The lead also gets the whole job's layout.
 pub(crate) fn take_seats(comm: &Comm, common: &Common) -> Result<(BackendKind, Seat, Option<Layout>)> {
     let (kind, devices) = match look_for_gpus(common.backend) {

@@ -116,7 +116,7 @@ fn run_launched<A: MiniApp>(settings: Result<Settings<A>>, launch: &Launch) -> R
     if let Ok(Settings { common, .. }) = &settings {
         // A GPU driver takes about as long to start as MPI does.
         let choice = common.backend;
-        std::thread::spawn(move || devices::look_for_gpus(choice));
+        std::thread::spawn(move || devices::start_early(choice));
     }
     let options = settings.as_ref().map(|settings| settings.common.comm_options()).unwrap_or_default();
     let (world, comm) = shakedown_comm::mpi::World::start(options)?;

@@ -31,7 +31,7 @@ pub(crate) fn run_rank<A: MiniApp>(settings: &Settings<A>, comm: &Comm) -> Resul
     let options = common.route_options();
     let Some(device) = rank.seat().device.clone() else {
         let cpu = Cpu::new(threads);
-        let job = Job { rank: &rank, router: Router::on_cpu(comm, &cpu, options)?, backend: cpu };
+        let job = Job { rank: &rank, router: Router::on_cpu(comm, &cpu, rank.seat(), options)?, backend: cpu };
         return wind_up(&job, settings.app.run(AnyJob::Cpu(&job)));
     };
     let gpu_options = GpuOptions { patience: comm.patience(), portable: common.portable };

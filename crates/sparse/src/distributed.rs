@@ -109,12 +109,12 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
         stream.gather(&self.x, &self.wanted, &self.packed)
     }
 
-    pub fn post_sends(&self, order: Option<&B::Stream>) -> Result<Vec<Transfer>> {
-        self.sends.iter().map(|(peer, part)| self.router.send(part, *peer, order)).collect()
+    pub fn post_sends(&self) -> Result<Vec<Transfer>> {
+        self.sends.iter().map(|(peer, part)| self.router.send(part, *peer, None)).collect()
     }
 
-    pub fn post_receives(&self, order: Option<&B::Stream>) -> Result<Vec<Transfer>> {
-        self.receives.iter().map(|(peer, part)| self.router.receive(part, *peer, order)).collect()
+    pub fn post_receives(&self) -> Result<Vec<Transfer>> {
+        self.receives.iter().map(|(peer, part)| self.router.receive(part, *peer, None)).collect()
     }
 
     /// Adds the remote product to the local one, in place.
@@ -130,9 +130,8 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
         let side = &self.side_stream;
         side.wait_for(stream)?;
         self.pack(side)?;
-        let (sends, receives) = (self.post_sends(Some(side))?, self.post_receives(Some(side))?);
         (products.local)(stream)?;
-        self.router.finish(receives.into_iter().chain(sends))?;
+        self.router.exchange(&self.sends, &self.receives, Some(side))?;
         (products.remote)(side)?;
         stream.wait_for(side)?;
         self.sum(stream)

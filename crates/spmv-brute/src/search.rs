@@ -30,8 +30,8 @@ fn graph<'a, B: Backend<Stream: SparseKernels>, T: Scalar>(
         (problem, in_flight, &problem.job.router);
     let mut graph = Graph::default();
     let pack = graph.device("Pack", &[], |stream| product.pack(stream));
-    let post_send = graph.host("PostSend", &[pack], || product.post_sends(None).map(|posted| sends.set(posted)));
-    let post_receive = graph.host("PostRecv", &[], || product.post_receives(None).map(|posted| receives.set(posted)));
+    let post_send = graph.host("PostSend", &[pack], || product.post_sends().map(|posted| sends.set(posted)));
+    let post_receive = graph.host("PostRecv", &[], || product.post_receives().map(|posted| receives.set(posted)));
     graph.host("WaitSend", &[post_send, post_receive], || router.finish(sends.take()));
     let wait_receive = graph.host("WaitRecv", &[post_send, post_receive], || router.finish(receives.take()));
     let local = graph.device("yl", &[], &ours.local);

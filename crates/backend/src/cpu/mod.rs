@@ -38,6 +38,10 @@ impl Backend for Cpu {
         Buffer::on_host(len)
     }
 
+    fn pin(&self, memory: &Buffer<u8>) -> Result<Buffer<u8>> {
+        Ok(memory.clone())
+    }
+
     fn upload<T: Pod + Send + Sync>(&self, values: Vec<T>) -> Result<Buffer<T>> {
         Ok(values.into())
     }

@@ -146,6 +146,14 @@ impl Driver for Cuda {
         }
     }
 
+    fn register(&self, address: Raw, bytes: usize) -> Result<()> {
+        call!(cuMemHostRegister_v2(address as _, bytes, sys::CU_MEMHOSTREGISTER_PORTABLE))
+    }
+
+    fn unregister(&self, address: Raw) -> Result<()> {
+        call!(cuMemHostUnregister(address as _))
+    }
+
     fn export(&self, address: Raw) -> Result<MemoryHandle> {
         let mut handle: MemoryHandle = [0; 64];
         call!(cuIpcGetMemHandle(handle.as_mut_ptr().cast(), address as _)).map(|()| handle)

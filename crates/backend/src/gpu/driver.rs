@@ -60,6 +60,8 @@ pub(super) trait Driver: Send + Sync {
     fn free_bytes(&self) -> Result<usize>;
     fn alloc(&self, space: Space, bytes: usize) -> Result<Raw>;
     fn free(&self, space: Space, address: Raw) -> Result<()>;
+    fn register(&self, address: Raw, bytes: usize) -> Result<()>;
+    fn unregister(&self, address: Raw) -> Result<()>;
     fn export(&self, address: Raw) -> Result<MemoryHandle>;
     fn import(&self, handle: &MemoryHandle) -> Result<Raw>;
     fn close_import(&self, address: Raw) -> Result<()>;

@@ -162,6 +162,14 @@ impl Driver for Hip {
         }
     }
 
+    fn register(&self, address: Raw, bytes: usize) -> Result<()> {
+        call!(hipHostRegister(address as _, bytes, sys::hipHostRegisterPortable))
+    }
+
+    fn unregister(&self, address: Raw) -> Result<()> {
+        call!(hipHostUnregister(address as _))
+    }
+
     fn export(&self, address: Raw) -> Result<MemoryHandle> {
         let mut handle: MemoryHandle = [0; 64];
         call!(hipIpcGetMemHandle(handle.as_mut_ptr().cast(), address as _)).map(|()| handle)

@@ -13,8 +13,17 @@ use crate::{Buffer, Result};
 struct Block {
     gpu: Gpu,
     address: Raw,
-    /// `None` for another process's memory.
-    space: Option<Space>,
+    origin: Origin,
+}
+
+enum Origin {
+    Allocated(Space),
+    /// Another process's.
+    Imported,
+    /// Host memory that was pinned where it lay.
+    Registered {
+        _memory: Buffer<u8>,
+    },
 }
 
 impl Drop for Block {
@@ -23,9 +32,10 @@ impl Drop for Block {
             return;
         }
         // This fails only on a broken context, which the next wait reports.
-        let _ = self.gpu.driver().and_then(|driver| match self.space {
-            Some(space) => driver.free(space, self.address),
-            None => driver.close_import(self.address),
+        let _ = self.gpu.driver().and_then(|driver| match self.origin {
+            Origin::Allocated(space) => driver.free(space, self.address),
+            Origin::Imported => driver.close_import(self.address),
+            Origin::Registered { .. } => driver.unregister(self.address),
         });
     }
 }
@@ -39,7 +49,13 @@ impl Gpu {
         let bytes = len.saturating_mul(size_of::<T>());
         let address = (self.driver()?.alloc(space, bytes.max(1)))
             .map_err(|error| error.within(format!("cannot allocate {} of {memory}", ByteSize(bytes as u64))))?;
-        Ok(Buffer::adopt(address, len, device, Block { gpu: self.clone(), address, space: Some(space) }))
+        Ok(Buffer::adopt(address, len, device, Block { gpu: self.clone(), address, origin: Origin::Allocated(space) }))
+    }
+
+    pub(super) fn register(&self, memory: &Buffer<u8>) -> Result<Buffer<u8>> {
+        let (address, origin) = (memory.address, Origin::Registered { _memory: memory.clone() });
+        self.driver()?.register(address, memory.len())?;
+        Ok(Buffer::adopt(address, memory.len(), None, Block { gpu: self.clone(), address, origin }))
     }
 
     /// A handle to the whole allocation that `buffer` is part of.
@@ -53,7 +69,12 @@ impl Gpu {
     /// The allocation must have at least `bytes`, and outlive the returned buffer.
     pub unsafe fn import(&self, handle: &MemoryHandle, bytes: usize) -> Result<Buffer<u8>> {
         let address = self.driver()?.import(handle)?;
-        Ok(Buffer::adopt(address, bytes, Some(self.clone()), Block { gpu: self.clone(), address, space: None }))
+        Ok(Buffer::adopt(
+            address,
+            bytes,
+            Some(self.clone()),
+            Block { gpu: self.clone(), address, origin: Origin::Imported },
+        ))
     }
 
     pub(crate) fn copy_now(&self, from: &Buffer<u8>, to: &Buffer<u8>) -> Result<()> {

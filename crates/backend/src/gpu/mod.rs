@@ -69,7 +69,7 @@ impl Runtime {
             limits.shared_bytes = limits.shared_bytes.min(PORTABLE_SHARED_BYTES);
             limits.coherent_peers = false;
         }
-        let (patience, kernels, blas) = (options.patience, kernel::Kernels::default(), OnceLock::new());
+        let (patience, kernels, blas) = (options.patience.for_gpu(), kernel::Kernels::default(), OnceLock::new());
         let gpu =
             Gpu(Arc::new(Device { driver: self.0, info, limits, patience, is_stuck: false.into(), kernels, blas }));
         gpu.driver().map_err(|error| error.within(format!("cannot use GPU {}", gpu.info().ordinal)))?;
@@ -141,6 +141,10 @@ impl Backend for Gpu {
 
     fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.alloc_in(Space::Pinned, len)
+    }
+
+    fn pin(&self, memory: &Buffer<u8>) -> Result<Buffer<u8>> {
+        self.register(memory)
     }
 
     fn upload<T: Pod + Send + Sync>(&self, values: Vec<T>) -> Result<Buffer<T>> {

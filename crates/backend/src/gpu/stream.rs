@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
@@ -18,17 +19,31 @@ pub struct GpuStream(Arc<Queue>);
 
 struct Queue {
     gpu: Gpu,
-    raw: Raw,
+    handle: Raw,
     /// What queued work uses, by address, until the stream is next seen idle.
     held: Mutex<BTreeMap<usize, Arc<Allocation>>>,
     blas: Mutex<Option<BlasHandle>>,
+    /// Whether anything has been queued since the stream was last seen idle. Asking the driver takes microseconds.
+    may_be_busy: AtomicBool,
 }
 
 impl Queue {
+    /// The driver's stream, to queue work on.
+    fn raw(&self) -> Raw {
+        self.may_be_busy.store(true, Relaxed);
+        self.handle
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        if self.may_be_busy.load(Relaxed) && self.gpu.driver()?.stream_is_idle(self.handle)? {
+            self.may_be_busy.store(false, Relaxed);
+        }
+        Ok(!self.may_be_busy.load(Relaxed))
+    }
+
     fn drain(&self) -> Result<()> {
-        let driver = self.gpu.driver()?;
         let held = std::mem::take(&mut *self.held.lock());
-        let drained = self.gpu.wait_until(|| driver.stream_is_idle(self.raw));
+        let drained = self.gpu.wait_until(|| self.is_idle());
         if drained.is_err() {
             // The device may still be using it.
             std::mem::forget(held);
@@ -42,9 +57,9 @@ impl Drop for Queue {
         let Ok(driver) = self.gpu.driver() else { return };
         let in_use = (std::mem::take(self.held.get_mut()), self.blas.get_mut().take());
         // Only a failing job drops a busy stream. Waiting for it could hang, so leak what it uses.
-        if driver.stream_is_idle(self.raw) == Ok(true) {
+        if self.is_idle() == Ok(true) {
             drop(in_use);
-            let _ = driver.destroy_stream(self.raw);
+            let _ = driver.destroy_stream(self.handle);
         } else {
             std::mem::forget(in_use);
         }
@@ -53,17 +68,17 @@ impl Drop for Queue {
 
 impl GpuStream {
     pub(super) fn new(gpu: &Gpu, priority: Priority) -> Result<Self> {
-        let raw = gpu.driver()?.create_stream(priority)?;
-        Ok(Self(Arc::new(Queue { gpu: gpu.clone(), raw, held: Mutex::default(), blas: Mutex::default() })))
+        let (handle, (held, blas, may_be_busy)) = (gpu.driver()?.create_stream(priority)?, Default::default());
+        Ok(Self(Arc::new(Queue { gpu: gpu.clone(), handle, held, blas, may_be_busy })))
     }
 
     pub fn gpu(&self) -> &Gpu {
         &self.0.gpu
     }
 
-    /// The driver's stream, for a vendor's library. Also makes its device the calling thread's.
+    /// The driver's stream, for a vendor's library. Call it before each use. Also makes its device the calling thread's.
     pub fn as_raw(&self) -> Result<*mut c_void> {
-        self.gpu().driver().map(|_| self.0.raw as *mut c_void)
+        self.gpu().driver().map(|_| self.0.raw() as *mut c_void)
     }
 
     /// Keeps `buffer` alive until the work that is queued now or next has run.
@@ -84,18 +99,18 @@ impl GpuStream {
         if launch.blocks == 0 {
             return Ok(());
         }
-        self.gpu().driver()?.launch(self.0.raw, kernel.0, launch, &mut arguments.map(|argument| argument.pass(self)))
+        self.gpu().driver()?.launch(self.0.raw(), kernel.0, launch, &mut arguments.map(|argument| argument.pass(self)))
     }
 
     fn with_blas<T>(&self, operands: &[&Buffer<T>], call: impl FnOnce(&BlasHandle) -> Result<()>) -> Result<()> {
         let (gpu, mut handle) = (self.gpu(), self.0.blas.lock());
-        let driver = gpu.driver()?;
+        let (driver, raw) = (gpu.driver()?, self.0.raw());
         operands.iter().for_each(|operand| self.hold(operand));
         match &mut *handle {
             Some(handle) => call(handle),
             empty => {
                 let library = gpu.0.blas.get_or_init(|| driver.blas(gpu.info().ordinal)).clone()?;
-                call(empty.insert(BlasHandle::new(library, self.0.raw)?))
+                call(empty.insert(BlasHandle::new(library, raw)?))
             }
         }
     }
@@ -122,7 +137,7 @@ impl GpuStream {
     fn record_event(&self, timed: bool) -> Result<GpuEvent> {
         let driver = self.gpu().driver()?;
         let event = Marker { gpu: self.gpu().clone(), raw: driver.create_event(timed)? };
-        driver.record(self.0.raw, event.raw)?;
+        driver.record(self.0.raw(), event.raw)?;
         Ok(GpuEvent(Arc::new(event)))
     }
 }
@@ -131,7 +146,7 @@ impl Stream for GpuStream {
     type Event = GpuEvent;
 
     fn id(&self) -> usize {
-        self.0.raw
+        self.0.handle
     }
 
     fn copy_matrix<T: Pod + Send + Sync>(&self, from: &MatrixView<T>, to: &MatrixView<T>) -> Result<()> {
@@ -147,9 +162,9 @@ impl Stream for GpuStream {
         let copy =
             Copy2d { from: end(from), to: end(to), width: stored.rows() * size_of::<T>(), height: stored.cols() };
         if from.is_packed() && to.is_packed() {
-            driver.copy(self.0.raw, copy.from.0, copy.to.0, copy.width * copy.height)
+            driver.copy(self.0.raw(), copy.from.0, copy.to.0, copy.width * copy.height)
         } else {
-            driver.copy_2d(self.0.raw, &copy)
+            driver.copy_2d(self.0.raw(), &copy)
         }
     }
 
@@ -158,7 +173,7 @@ impl Stream for GpuStream {
             return Ok(());
         }
         self.hold(buffer);
-        self.gpu().driver()?.fill(self.0.raw, buffer.address, byte, buffer.bytes())
+        self.gpu().driver()?.fill(self.0.raw(), buffer.address, byte, buffer.bytes())
     }
 
     fn run_blas<T: Scalar>(&self, call: BlasCall<T>) -> Result<()> {
@@ -178,11 +193,11 @@ impl Stream for GpuStream {
     }
 
     fn wait(&self, event: &GpuEvent) -> Result<()> {
-        self.gpu().driver()?.wait(self.0.raw, event.0.raw)
+        self.gpu().driver()?.wait(self.0.raw(), event.0.raw)
     }
 
     fn is_idle(&self) -> Result<bool> {
-        self.gpu().driver()?.stream_is_idle(self.0.raw)
+        self.0.is_idle()
     }
 
     fn sync(&self) -> Result<()> {

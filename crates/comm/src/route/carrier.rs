@@ -7,6 +7,7 @@ use std::future::{Future, poll_fn};
 use std::pin::Pin;
 use std::task::Poll;
 
+use bytemuck::Pod;
 use shakedown_backend::{Buffer, Event, Result, Stream};
 
 use crate::Comm;
@@ -34,6 +35,16 @@ pub(super) trait Carrier<S> {
     /// The lanes are polled once before anything else is queued on the shipment's stream.
     fn carry(&self, shipment: Shipment<S>) -> Result<Vec<Lane>>;
 
+    /// Whether an exchange should start its sends before its receives.
+    fn sends_first(&self) -> bool {
+        false
+    }
+
+    /// Queues device work that was held back to be launched together. The router calls it before it returns.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Called by every rank: lets go of what was kept for later transfers.
     fn release(&self) -> Result<()> {
         Ok(())
@@ -41,6 +52,21 @@ pub(super) trait Carrier<S> {
 }
 
 impl<S: Stream> Shipment<S> {
+    /// Sends the peer a small note about the transfer, at once, on the transfer's tag plus `tag`.
+    pub fn post_note<T: Pod + Send + Sync>(&self, note: T, tag: Tag) -> Result<Message> {
+        self.comm.post(Direction::Send, &Buffer::from(vec![note]).cast(), self.peer, self.tag + tag)
+    }
+
+    pub async fn tell<T: Pod + Send + Sync>(&self, note: T, tag: Tag) -> Result<()> {
+        completion(self.post_note(note, tag)?).await
+    }
+
+    pub async fn hear<T: Pod + Send + Sync>(&self, tag: Tag) -> Result<T> {
+        let note = Buffer::from(vec![T::zeroed()]);
+        completion(self.comm.post(Direction::Receive, &note.cast(), self.peer, self.tag + tag)?).await?;
+        Ok(note.read()[0])
+    }
+
     /// The event after which the buffer may be touched, unless that is so already.
     pub fn ready(&self) -> Result<Option<S::Event>> {
         match &self.stream {

@@ -62,20 +62,21 @@ pub struct RouteSurvey {
     /// Whether `ipc` orders transfers on the device, rather than through the host.
     pub ipc_on_streams: bool,
     carrier: Option<Rc<Ipc<Gpu>>>,
+    node_peers: Vec<usize>,
 }
 
 impl RouteSurvey {
     /// Called by every rank. It does not hand MPI a device pointer.
     pub fn new(comm: &Comm, gpu: &Gpu, seat: &Seat, options: RouteOptions) -> Result<Self> {
-        let gpu_aware = gpu_aware::detect(comm, gpu.kind(), options.gpu_aware)?;
+        let (gpu_aware, node_peers) = (gpu_aware::detect(comm, gpu.kind(), options.gpu_aware)?, node_peers(comm, seat));
         if comm.is_in_process() || comm.size() == 1 || options.forced.is_some_and(|route| route != Route::Ipc) {
-            return Ok(Self { gpu_aware, ipc: BTreeMap::new(), ipc_on_streams: false, carrier: None });
+            return Ok(Self { gpu_aware, ipc: BTreeMap::new(), ipc_on_streams: false, carrier: None, node_peers });
         }
         // Where processes take turns on a GPU, a waiting kernel would use up its turn.
         let runs_beside_peers = seat.sharers == 1 || gpu.info().concurrent_processes == Some(true);
         let ipc_on_streams = comm.all_reduce(gpu.limits().coherent_peers && runs_beside_peers, |a, b| a && b)?;
         let (carrier, ipc) = Ipc::connect(comm, gpu, &seat.node_ranks, ipc_on_streams)?;
-        Ok(Self { gpu_aware, ipc, ipc_on_streams, carrier: Some(carrier) })
+        Ok(Self { gpu_aware, ipc, ipc_on_streams, carrier: Some(carrier), node_peers })
     }
 
     /// Called by every rank. Tells the lead of the first pair of ranks on one node that cannot use `ipc`.
@@ -99,16 +100,23 @@ impl RouteSurvey {
         if comm.is_in_process() || comm.size() == 1 {
             return Router::between_threads(comm, options);
         }
-        let distant_peers = comm.size() - 1 - self.ipc.len();
+        let distant_peers = comm.size() - 1 - self.node_peers.len();
         let (nearby, distant) = comm.agree(choose(options.forced, &self.gpu_aware, &self.ipc, distant_peers))?;
         let mut carriers = BTreeMap::<Route, Box<dyn Carrier<GpuStream>>>::new();
         carriers.insert(Route::GpuAware, Box::new(Direct));
-        carriers.insert(Route::Staged, Box::new(Staged::new(gpu, options.chunk_bytes)?));
+        let staged_to =
+            self.node_peers.iter().copied().filter(|peer| *nearby.get(peer).unwrap_or(&distant) == Route::Staged);
+        let staged = Staged::connect(comm, gpu, &staged_to.collect::<Vec<_>>(), options.chunk_bytes)?;
+        carriers.insert(Route::Staged, Box::new(staged));
         if let Some(ipc) = &self.carrier {
             carriers.insert(Route::Ipc, Box::new(ipc.clone()));
         }
-        Ok(Router::new(comm, carriers, nearby, distant))
+        Ok(Router { patience: comm.patience().for_gpu(), ..Router::new(comm, carriers, nearby, distant) })
     }
+}
+
+fn node_peers(comm: &Comm, seat: &Seat) -> Vec<usize> {
+    seat.node_ranks.iter().copied().filter(|&peer| peer != comm.rank()).collect()
 }
 
 fn unavailable(route: Route, why: impl Display) -> Error {
@@ -160,13 +168,15 @@ impl<S: shakedown_backend::Stream> Router<S> {
 }
 
 impl Router<CpuStream> {
-    pub fn on_cpu(comm: &Comm, cpu: &Cpu, options: RouteOptions) -> Result<Self> {
+    pub fn on_cpu(comm: &Comm, cpu: &Cpu, seat: &Seat, options: RouteOptions) -> Result<Self> {
         match options.forced {
             _ if comm.is_in_process() || comm.size() == 1 => Self::between_threads(comm, options),
             None => Ok(Self::with_one_route(comm, Route::Host, Direct)),
-            Some(Route::Staged) => {
-                Ok(Self::with_one_route(comm, Route::Staged, Staged::new(cpu, options.chunk_bytes)?))
-            }
+            Some(Route::Staged) => Ok(Self::with_one_route(
+                comm,
+                Route::Staged,
+                Staged::connect(comm, cpu, &node_peers(comm, seat), options.chunk_bytes)?,
+            )),
             Some(route) => Err(comm.common_error(unavailable(route, "it needs a GPU, and this job runs on the CPU"))),
         }
     }

@@ -6,7 +6,7 @@
 //! - By the host, which sends each when the device work before it has finished.
 //! - By counters, where running kernels of two processes can see each other. Each is sent at once, with a [`Mark`] that
 //!   the sender's stream will reach, and the peer's stream waits for that. Neither host waits for its device. A stream
-//!   only ever waits for work that was queued earlier, so there is no cycle to deadlock on.
+//!   only ever waits for marks that were promised earlier, so there is no cycle to deadlock on.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, btree_map};
@@ -20,7 +20,10 @@ use super::carrier::{Carrier, Lane, Shipment, completion, drained, happening};
 use super::peer_memory::{Fuse, Goal, Handoff, PeerMemory};
 use crate::Comm;
 use crate::comm::Direction;
-use crate::transport::wrong_length;
+use crate::transport::{Tag, wrong_length};
+
+const OFFER: Tag = 0;
+const RECEIPT: Tag = 1;
 
 /// Streams that can have a counter between two releases. Any more are ordered by the host.
 const COUNTERS: usize = 256;
@@ -57,6 +60,8 @@ pub(super) struct Ipc<B: PeerMemory> {
     counters: Buffer<u64>,
     peer_counters: BTreeMap<usize, Buffer<u64>>,
     fuse: Fuse,
+    /// Steps for one stream that are held back, since one launch for all of them is far cheaper than one each.
+    held_back: RefCell<Option<(B::Stream, Vec<Handoff>)>>,
     /// The stream that has each counter, and the last value that was promised for it.
     timelines: RefCell<Vec<(Option<B::Stream>, u64)>>,
     /// Kept allocated while a peer may have them mapped.
@@ -74,7 +79,7 @@ impl<B: PeerMemory> Ipc<B> {
         let peers = || node_ranks.iter().copied().filter(|&peer| peer != comm.rank());
 
         let handle = backend.export(&counters.cast());
-        let handles = swap_results(comm, peers().map(|peer| (peer, handle.clone().map(Vec::from))))?;
+        let handles = comm.deliver_values(peers().map(|peer| (peer, handle.clone().map(Vec::from))))?;
         let open = |peer: usize| -> Result<Buffer<u64>> {
             let handle = handles[&peer].clone()?.try_into().map_err(|_| Error::runtime("a malformed handle"))?;
             // SAFETY: every rank's counters have this size, and are never freed.
@@ -84,7 +89,7 @@ impl<B: PeerMemory> Ipc<B> {
         };
         let opened: BTreeMap<_, _> = peers().map(|peer| (peer, open(peer))).collect();
         let ours = |peer: usize| opened[&peer].as_ref().map(drop).map_err(Error::clone);
-        let theirs = swap_results(comm, peers().map(|peer| (peer, ours(peer))))?;
+        let theirs = comm.deliver_values(peers().map(|peer| (peer, ours(peer))))?;
         let verdicts = theirs.into_iter().map(|(peer, theirs)| (peer, ours(peer).and(theirs))).collect();
 
         let fuse = Fuse { limit: comm.patience().limit, blown: backend.alloc_pinned(1)? };
@@ -99,6 +104,7 @@ impl<B: PeerMemory> Ipc<B> {
             counters,
             peer_counters: opened.into_iter().filter_map(|(peer, theirs)| Some((peer, theirs.ok()?))).collect(),
             fuse,
+            held_back: RefCell::default(),
             timelines: RefCell::new(vec![(None, 0); COUNTERS]),
             exported: RefCell::default(),
             imported: RefCell::default(),
@@ -106,7 +112,7 @@ impl<B: PeerMemory> Ipc<B> {
         Ok((Rc::new(ipc), verdicts))
     }
 
-    /// Promises a mark on the shipment's stream, if it can have one. The caller must queue the signal next.
+    /// Promises a mark on the shipment's stream, if it can have one. The caller must hand off its signal next.
     fn promise<'a>(&self, shipment: &'a Shipment<B::Stream>) -> Option<(&'a B::Stream, Mark)> {
         let stream = shipment.stream.as_ref().filter(|_| self.use_counters)?;
         let mut timelines = self.timelines.borrow_mut();
@@ -144,60 +150,63 @@ impl<B: PeerMemory> Ipc<B> {
         Ok(allocation.slice(offer.offset..offer.offset + offer.bytes))
     }
 
+    fn hand_off(&self, stream: &B::Stream, step: Handoff) -> Result<()> {
+        if self.held_back.borrow().as_ref().is_some_and(|(other, _)| other.id() != stream.id()) {
+            self.launch_held_back()?;
+        }
+        self.held_back.borrow_mut().get_or_insert_with(|| (stream.clone(), Vec::new())).1.push(step);
+        Ok(())
+    }
+
+    fn launch_held_back(&self) -> Result<()> {
+        self.held_back.take().map_or(Ok(()), |(stream, steps)| B::hand_off(&stream, steps, &self.fuse))
+    }
+
+    /// Makes the route's own stream wait for a peer's mark.
+    fn wait_on_own_stream(&self, wait: Option<Goal>) -> Result<()> {
+        // A wait must not be queued while an earlier promise is still held back.
+        self.launch_held_back()?;
+        wait.map_or(Ok(()), |goal| B::hand_off(&self.own_stream, vec![Handoff::wait(goal)], &self.fuse))
+    }
+
     async fn send(&self, shipment: Shipment<B::Stream>) -> Result<()> {
-        let (peer, tag, promised) = (shipment.peer, shipment.tag, self.promise(&shipment));
-        if promised.is_none() {
-            happening(shipment.ready()?).await?;
-        }
+        let promised = self.promise(&shipment);
         let ready = promised.map(|(_, mark)| mark).unwrap_or_default();
-        // Each message leaves before the launch that it announces, so that its flight is hidden.
-        let offer = Buffer::from(vec![self.offer(&shipment.bytes, ready)?]);
-        let offered = self.comm.post(Direction::Send, &offer.cast(), peer, tag)?;
-        if let Some((stream, _)) = promised {
-            B::hand_off(
-                stream,
-                Handoff { signal: Self::goal(&self.counters, ready), ..Handoff::default() },
-                &self.fuse,
-            )?;
+        match promised {
+            Some((stream, _)) => {
+                self.hand_off(stream, Handoff { signal: Self::goal(&self.counters, ready), ..Handoff::default() })?
+            }
+            None => happening(shipment.ready()?).await?,
         }
-        let receipt = Buffer::from(vec![Mark::default()]);
-        completion(self.comm.post(Direction::Receive, &receipt.cast(), peer, tag + 1)?).await?;
-        let copied = receipt.read()[0];
-        if let Some(goal) = Self::goal(&self.peer_counters[&peer], copied) {
-            let stream = promised.map_or(&self.own_stream, |(stream, _)| stream);
-            B::hand_off(stream, Handoff { wait: Some(goal), ..Handoff::default() }, &self.fuse)?;
-            if promised.is_none() {
-                drained(stream).await?;
+        let offered = shipment.post_note(self.offer(&shipment.bytes, ready)?, OFFER)?;
+        match (Self::goal(&self.peer_counters[&shipment.peer], shipment.hear(RECEIPT).await?), promised) {
+            (None, _) => {}
+            (Some(copied), Some((stream, _))) => self.hand_off(stream, Handoff::wait(copied))?,
+            (copied, None) => {
+                self.wait_on_own_stream(copied)?;
+                drained(&self.own_stream).await?;
             }
         }
         completion(offered).await
     }
 
     async fn receive(&self, shipment: Shipment<B::Stream>) -> Result<()> {
-        let (peer, tag) = (shipment.peer, shipment.tag);
         let ready = if self.use_counters { None } else { shipment.ready()? };
-        let offer = Buffer::from(vec![Offer::zeroed()]);
-        completion(self.comm.post(Direction::Receive, &offer.cast(), peer, tag)?).await?;
-        let offer = offer.read()[0];
+        let (offer, peer) = (shipment.hear::<Offer>(OFFER).await?, shipment.peer);
         if offer.bytes != shipment.bytes.len() {
             return Err(wrong_length(peer, shipment.bytes.len(), offer.bytes));
         }
         let (source, wait) = (self.mapped(peer, &offer)?, Self::goal(&self.peer_counters[&peer], offer.ready));
-        let post_receipt =
-            |mark: Mark| self.comm.post(Direction::Send, &Buffer::from(vec![mark]).cast(), peer, tag + 1);
         if let Some((stream, copied)) = self.promise(&shipment) {
-            let receipt = post_receipt(copied)?;
             let (copy, signal) = (Some((source, shipment.bytes.clone())), Self::goal(&self.counters, copied));
-            B::hand_off(stream, Handoff { wait, copy, signal }, &self.fuse)?;
-            return completion(receipt).await;
+            self.hand_off(stream, Handoff { wait, copy, signal })?;
+            return shipment.tell(copied, RECEIPT).await;
         }
         happening(if self.use_counters { shipment.ready()? } else { ready }).await?;
-        if wait.is_some() {
-            B::hand_off(&self.own_stream, Handoff { wait, ..Handoff::default() }, &self.fuse)?;
-        }
+        self.wait_on_own_stream(wait)?;
         self.own_stream.copy(&source, &shipment.bytes)?;
         drained(&self.own_stream).await?;
-        completion(post_receipt(Mark::default())?).await
+        shipment.tell(Mark::default(), RECEIPT).await
     }
 
     fn check_fuse(&self) -> Result<()> {
@@ -209,17 +218,6 @@ impl<B: PeerMemory> Ipc<B> {
     }
 }
 
-/// Tells each peer a result, and returns those that the peers told this rank.
-fn swap_results<T: crate::Shareable>(
-    comm: &Comm,
-    results: impl Iterator<Item = (usize, Result<T>)>,
-) -> Result<BTreeMap<usize, Result<T>>> {
-    let encode = |(peer, result)| Ok((peer, postcard::to_stdvec(&result).map_err(Error::runtime)?));
-    let decode =
-        |(peer, bytes): (usize, Buffer<u8>)| Ok((peer, postcard::from_bytes(&bytes.read()).map_err(Error::runtime)?));
-    comm.deliver(results.map(encode).collect::<Result<_>>()?)?.into_iter().map(decode).collect()
-}
-
 impl<B: PeerMemory> Carrier<B::Stream> for Rc<Ipc<B>> {
     fn carry(&self, shipment: Shipment<B::Stream>) -> Result<Vec<Lane>> {
         self.check_fuse()?;
@@ -228,6 +226,15 @@ impl<B: PeerMemory> Carrier<B::Stream> for Rc<Ipc<B>> {
             Direction::Send => Box::pin(async move { ipc.send(shipment).await }),
             Direction::Receive => Box::pin(async move { ipc.receive(shipment).await }),
         }])
+    }
+
+    /// A rank's signal must come before its wait, or the two copies of an exchange would take turns.
+    fn sends_first(&self) -> bool {
+        true
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.launch_held_back()
     }
 
     fn release(&self) -> Result<()> {

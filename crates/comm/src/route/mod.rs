@@ -5,6 +5,7 @@ mod choice;
 mod direct;
 mod ipc;
 mod peer_memory;
+mod shelves;
 mod staged;
 #[cfg(test)]
 mod tests;
@@ -12,12 +13,13 @@ mod tests;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use carrier::{Carrier, Lane, Shipment};
 pub use choice::{Route, RouteOptions, RouteSurvey};
 use itertools::Itertools;
-use shakedown_backend::{Buffer, Result, Stream};
+use shakedown_backend::{Buffer, Patience, Result, Stream};
 
 use crate::Comm;
 use crate::collectives::{tree_children, tree_parent};
@@ -33,6 +35,7 @@ use crate::transport::{Tag, tags};
 /// Transfers advance only inside these methods, so finish them before waiting for a peer in any other way.
 pub struct Router<S> {
     comm: Comm,
+    patience: Patience,
     carriers: BTreeMap<Route, Box<dyn Carrier<S>>>,
     /// The routes to the peers on this node. `distant` leads to the rest.
     nearby: BTreeMap<usize, Route>,
@@ -76,7 +79,7 @@ impl<S: Stream> Router<S> {
         distant: Route,
     ) -> Self {
         let (used, counts, active, next_id) = Default::default();
-        Self { comm: comm.clone(), carriers, nearby, distant, used, counts, active, next_id }
+        Self { comm: comm.clone(), patience: comm.patience(), carriers, nearby, distant, used, counts, active, next_id }
     }
 
     pub fn comm(&self) -> &Comm {
@@ -88,16 +91,41 @@ impl<S: Stream> Router<S> {
     }
 
     pub fn send<T: Pod>(&self, buffer: &Buffer<T>, to: usize, stream: Option<&S>) -> Result<Transfer> {
-        self.start(Direction::Send, buffer.cast(), to, stream)
+        self.flushed(self.start(Direction::Send, buffer.cast(), to, stream))
     }
 
     pub fn receive<T: Pod>(&self, buffer: &Buffer<T>, from: usize, stream: Option<&S>) -> Result<Transfer> {
-        self.start(Direction::Receive, buffer.cast(), from, stream)
+        self.flushed(self.start(Direction::Receive, buffer.cast(), from, stream))
     }
 
     /// Blocks until the buffers can be used as the type's description says.
     pub fn finish(&self, transfers: impl IntoIterator<Item = Transfer>) -> Result<()> {
-        transfers.into_iter().try_for_each(|transfer| self.drive(|active| active.id == transfer.0))
+        self.flushed(transfers.into_iter().try_for_each(|transfer| self.drive(|active| active.id == transfer.0)))
+    }
+
+    /// Starts and finishes transfers that do not depend on each other, each a peer and a buffer. This is faster than
+    /// starting them one by one, since their device work is launched together.
+    pub fn exchange<T: Pod>(
+        &self,
+        sends: &[(usize, Buffer<T>)],
+        receives: &[(usize, Buffer<T>)],
+        stream: Option<&S>,
+    ) -> Result<()> {
+        let first_id = self.next_id.get();
+        let sends_where =
+            |first| sends.iter().filter(move |(peer, _)| self.carriers[&self.route_to(*peer)].sends_first() == first);
+        let start = |direction, (peer, buffer): &(usize, Buffer<T>)| {
+            self.start(direction, buffer.cast(), *peer, stream).map(drop)
+        };
+        sends_where(true).try_for_each(|send| start(Direction::Send, send))?;
+        receives.iter().try_for_each(|receive| start(Direction::Receive, receive))?;
+        sends_where(false).try_for_each(|send| start(Direction::Send, send))?;
+        self.flushed(self.drive(|active| active.id >= first_id))
+    }
+
+    /// Moves every transfer along without blocking. Calling it between long pieces of host work keeps peers busy.
+    pub fn advance(&self) -> Result<()> {
+        self.flushed(self.poll())
     }
 
     /// Copies the buffer of `group[root]` to the rest of `group`, all of whom call this.
@@ -154,22 +182,44 @@ impl<S: Stream> Router<S> {
     /// Advances every transfer until none that is `wanted` is left.
     fn drive(&self, wanted: impl Fn(&Active) -> bool) -> Result<()> {
         let none_left = || !self.active.borrow().iter().any(|active| wanted(active) && !active.lanes.is_empty());
-        let done = || Ok(none_left() || self.advance().map(|()| none_left())?);
-        self.comm.patience().wait(done, || {
+        // Peers may be waiting for work that is held back, so a slow message must not hold it for long.
+        const LONGEST_HOLD: Duration = Duration::from_micros(50);
+        let mut start = None;
+        let done = || {
+            if !none_left() {
+                let polled = self.poll();
+                if start.get_or_insert_with(Instant::now).elapsed() > LONGEST_HOLD {
+                    self.flushed(polled)
+                } else {
+                    polled
+                }?;
+            }
+            Ok(none_left())
+        };
+        self.patience.wait(done, || {
             let stuck = |active: &Active| {
                 active.direction.awaited(
                     active.peer,
                     &format!("{} bytes by the {} route", active.bytes, self.route_to(active.peer)),
                 )
             };
-            self.active.borrow().iter().filter(|active| wanted(active)).map(stuck).collect()
+            self.active
+                .borrow()
+                .iter()
+                .filter(|active| wanted(active) && !active.lanes.is_empty())
+                .map(stuck)
+                .take(3)
+                .join(", and ")
         })?;
         self.active.borrow_mut().retain(|active| !active.lanes.is_empty());
         Ok(())
     }
 
-    /// Moves every transfer along without blocking. Calling it between long pieces of host work keeps peers busy.
-    pub fn advance(&self) -> Result<()> {
+    fn flushed<R>(&self, outcome: Result<R>) -> Result<R> {
+        outcome.and_then(|value| self.carriers.values().try_for_each(|carrier| carrier.flush()).map(|()| value))
+    }
+
+    fn poll(&self) -> Result<()> {
         // Receives go first, so that in an exchange both ranks queue their copies before either queues a wait.
         for direction in [Direction::Receive, Direction::Send] {
             let mut active = self.active.borrow_mut();

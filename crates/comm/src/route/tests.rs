@@ -33,18 +33,20 @@ impl PeerMemory for Cpu {
         Ok(EXPORTED.lock()[bytemuck::cast::<_, [usize; 8]>(*handle)[0]].clone())
     }
 
-    fn hand_off(stream: &CpuStream, handoff: Handoff, fuse: &Fuse) -> Result<()> {
+    fn hand_off(stream: &CpuStream, steps: Vec<Handoff>, fuse: &Fuse) -> Result<()> {
         fn atomic(counter: &Buffer<u64>) -> &AtomicU64 {
             // SAFETY: the counter is alive and aligned, and only ever accessed atomically.
             unsafe { AtomicU64::from_ptr(counter.as_ptr()) }
         }
-        let patience = Patience { limit: fuse.limit, eager: Duration::ZERO };
+        let patience = Patience { eager: Duration::ZERO, ..Patience::new(fuse.limit) };
         stream.launch(move || {
-            if let Some((counter, value)) = handoff.wait {
-                patience.wait(|| Ok(atomic(&counter).load(SeqCst) >= value), String::new).unwrap();
+            for handoff in steps {
+                if let Some((counter, value)) = handoff.wait {
+                    patience.wait(|| Ok(atomic(&counter).load(SeqCst) >= value), String::new).unwrap();
+                }
+                handoff.copy.iter().for_each(|(from, to)| from.copy_now(to).unwrap());
+                handoff.signal.iter().for_each(|(counter, value)| atomic(counter).store(*value, SeqCst));
             }
-            handoff.copy.iter().for_each(|(from, to)| from.copy_now(to).unwrap());
-            handoff.signal.iter().for_each(|(counter, value)| atomic(counter).store(*value, SeqCst));
         })
     }
 }
@@ -56,8 +58,17 @@ fn on_every_route(ranks: usize, test: impl Fn(&Router<CpuStream>, &Cpu) + Sync) 
         let ipc = |use_counters| {
             Router::with_one_route(&comm, Route::Ipc, Ipc::connect(&comm, &cpu, &all, use_counters).unwrap().0)
         };
-        let staged = Router::with_one_route(&comm, Route::Staged, Staged::new(&cpu, 1500).unwrap());
-        for router in [Router::with_one_route(&comm, Route::Host, Direct), staged, ipc(false), ipc(true)] {
+        let peers = all.iter().copied().filter(|&peer| peer != comm.rank()).collect_vec();
+        let staged = |peers, chunk| {
+            Router::with_one_route(&comm, Route::Staged, Staged::connect(&comm, &cpu, peers, chunk).unwrap())
+        };
+        for router in [
+            Router::with_one_route(&comm, Route::Host, Direct),
+            staged(&[], 1500),
+            staged(&peers, 8200),
+            ipc(false),
+            ipc(true),
+        ] {
             test(&router, &cpu);
             router.release().unwrap();
         }
@@ -78,12 +89,13 @@ fn fill_late(stream: &CpuStream, buffer: &Buffer<u8>, byte: u8, microseconds: u6
 #[test]
 fn a_ring_is_ordered_with_the_kernels_before_and_after_it() {
     const ROUNDS: usize = 40;
+    const LONGEST: usize = 60_000;
     on_every_route(3, |router, cpu| {
         let (rank, stream) = (router.comm().rank(), cpu.stream(Priority::Normal).unwrap());
         let (outgoing, incoming, log) =
-            (cpu.alloc(9000).unwrap(), cpu.alloc(9000).unwrap(), cpu.alloc::<u8>(9000 * ROUNDS).unwrap());
+            (cpu.alloc(LONGEST).unwrap(), cpu.alloc(LONGEST).unwrap(), cpu.alloc::<u8>(LONGEST * ROUNDS).unwrap());
         let (shared, own) = (Random::new(1), Random::new(2).fork(rank as u64));
-        let length = |round: usize| shared.below(round as u64, 9000) as usize;
+        let length = |round: usize| shared.below(round as u64, LONGEST as u64) as usize;
         for round in 0..ROUNDS {
             let (outgoing, incoming) = (outgoing.slice(..length(round)), incoming.slice(..length(round)));
             fill_late(&stream, &outgoing, (3 * round + rank) as u8, own.below(2 * round as u64, 300));
@@ -92,11 +104,16 @@ fn a_ring_is_ordered_with_the_kernels_before_and_after_it() {
             if order.is_none() {
                 stream.sync().unwrap();
             }
-            let sent = router.send(&outgoing, (rank + 1) % 3, order).unwrap();
-            router.finish([router.receive(&incoming, (rank + 2) % 3, order).unwrap(), sent]).unwrap();
-            stream.copy(&incoming, &log.slice(9000 * round..).slice(..length(round))).unwrap();
+            let (next, previous) = ((rank + 1) % 3, (rank + 2) % 3);
+            if own.bits(round as u64).is_multiple_of(2) {
+                router.exchange(&[(next, outgoing)], &[(previous, incoming.clone())], order).unwrap();
+            } else {
+                let sent = router.send(&outgoing, next, order).unwrap();
+                router.finish([router.receive(&incoming, previous, order).unwrap(), sent]).unwrap();
+            }
+            stream.copy(&incoming, &log.slice(LONGEST * round..).slice(..length(round))).unwrap();
         }
-        for (round, bytes) in stream.download(&log).unwrap().chunks(9000).enumerate() {
+        for (round, bytes) in stream.download(&log).unwrap().chunks(LONGEST).enumerate() {
             assert!(
                 bytes[..length(round)].iter().all(|&byte| usize::from(byte) == 3 * round + (rank + 2) % 3),
                 "round {round}"
@@ -118,6 +135,28 @@ fn transfers_match_in_the_order_posted_even_if_a_later_one_is_ready_first() {
             router.finish([0, 1].map(|i| router.receive(&buffers[i], 0, None).unwrap())).unwrap();
             assert_eq!(buffers.map(|buffer| buffer.read()[9]), [1, 2]);
         }
+    });
+}
+
+#[test]
+fn sends_that_wait_for_their_receiver_hold_up_no_others() {
+    const COUNT: usize = 40;
+    on_every_route(3, |router, cpu| {
+        let (comm, buffer) = (router.comm(), cpu.upload(vec![router.comm().rank() as u8 + 1; 40_000]).unwrap());
+        let receive = |from| router.finish([router.receive(&buffer, from, None).unwrap()]).unwrap();
+        match comm.rank() {
+            0 => router
+                .finish(
+                    [1; COUNT].into_iter().chain([2]).map(|to| router.send(&buffer, to, None).unwrap()).collect_vec(),
+                )
+                .unwrap(),
+            1 => [2].into_iter().chain([0; COUNT]).for_each(receive),
+            _ => {
+                receive(0);
+                router.finish([router.send(&buffer, 1, None).unwrap()]).unwrap();
+            }
+        }
+        assert_eq!(*buffer.read(), [1; 40_000]);
     });
 }
 

@@ -1,6 +1,6 @@
 use rayon::prelude::*;
 use shakedown_backend::cpu::{CpuStream, GRAIN, vectorized};
-use shakedown_backend::{Buffer, MatrixView, Result, Scalar};
+use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Side, Uplo};
 
 use super::DenseKernels;
 use crate::{Generator, Matrix};
@@ -36,6 +36,17 @@ impl DenseKernels for CpuStream {
                 column.iter_mut().zip(from.column(j)).for_each(|(sum, &value)| *sum += value);
             }
         })
+    }
+
+    fn solve<T: Scalar>(
+        &self,
+        side: Side,
+        uplo: Uplo,
+        diagonal: Diagonal,
+        a: &MatrixView<T>,
+        b: &MatrixView<T>,
+    ) -> Result<()> {
+        self.trsm(side, uplo, diagonal, a, b)
     }
 
     fn small_cholesky<T: Scalar>(&self, a: &MatrixView<T>, offset: usize, info: &Buffer<usize>) -> Result<()> {

@@ -3,12 +3,12 @@
 mod cpu;
 mod gpu;
 
-use shakedown_backend::{Buffer, MatrixView, Result, Scalar, Stream};
+use shakedown_backend::{Buffer, Diagonal, MatrixView, Result, Scalar, Side, Stream, Uplo};
 
 use crate::{Generator, Matrix};
 
-/// The largest matrix for [`DenseKernels::small_cholesky`], which fits any GPU's static shared memory.
-pub(crate) const fn small_cholesky_order<T>() -> usize {
+/// The order of the small kernels' matrices, which fit any GPU's static shared memory.
+pub(crate) const fn small_order<T>() -> usize {
     if size_of::<T>() <= 8 { 64 } else { 32 }
 }
 
@@ -17,6 +17,15 @@ pub trait DenseKernels: Stream {
     fn generate<T: Scalar>(&self, generator: Generator, matrix: &Matrix<T>) -> Result<()>;
     /// `to += from`. Neither is an adjoint.
     fn add<T: Scalar>(&self, from: &MatrixView<T>, to: &MatrixView<T>) -> Result<()>;
+    /// [`shakedown_backend::Blas::trsm`], by the fastest means that the device has.
+    fn solve<T: Scalar>(
+        &self,
+        side: Side,
+        uplo: Uplo,
+        diagonal: Diagonal,
+        a: &MatrixView<T>,
+        b: &MatrixView<T>,
+    ) -> Result<()>;
     /// Factors the lower triangle of `a`, unless `info` is set. If pivot k is not positive, sets it to `offset` + k + 1.
     fn small_cholesky<T: Scalar>(&self, a: &MatrixView<T>, offset: usize, info: &Buffer<usize>) -> Result<()>;
 }

@@ -65,8 +65,7 @@ impl Pairs {
         for &bytes in sizes {
             let mut chain = Chain::new(job, self.partner, bytes)?;
             let routed = |order: Option<&B::Stream>, out: &Buffer<u8>, into: &Buffer<u8>, partner| {
-                let sent = router.send(out, partner, order)?;
-                router.finish([router.receive(into, partner, order)?, sent])
+                router.exchange(&[(partner, out.clone())], &[(partner, into.clone())], order)
             };
             let stream = chain.stream.clone();
             let (timing, links) = chain.measure(|out, into, partner| routed(Some(&stream), out, into, partner))?;
