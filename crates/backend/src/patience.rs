@@ -1,9 +1,17 @@
 //! Polling with a time limit, so that no wait lasts for ever.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
+
+static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
+
+/// Whether any wait of this process has given up. A GPU may then be stuck, and freeing its memory would wait for it.
+pub(crate) fn has_run_out() -> bool {
+    HAS_RUN_OUT.load(Ordering::Relaxed)
+}
 
 /// How long a wait may last.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +49,7 @@ impl Patience {
         while !done()? {
             let waited = start.elapsed();
             if waited > self.limit {
+                HAS_RUN_OUT.store(true, Ordering::Relaxed);
                 let seconds = self.limit.as_secs_f64();
                 return Err(Error::runtime(format!("gave up after {seconds} s (--timeout) waiting for {}", awaited())));
             } else if waited > self.eager {

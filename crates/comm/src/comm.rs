@@ -1,7 +1,8 @@
 //! One rank's end of a job, and messages between two ranks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use shakedown_backend::{Buffer, Error, Patience, Result};
 
@@ -35,22 +36,15 @@ pub(crate) struct Endpoint {
     pub in_process: bool,
     /// The last error that all ranks know of.
     pub agreed: RefCell<Option<Error>>,
+    /// The rank that this one gave up waiting for.
+    pub given_up_on: Cell<Option<usize>>,
+    extra_time: Cell<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     Send,
     Receive,
-}
-
-impl Direction {
-    /// What a rank is waiting for, if such a message does not complete.
-    pub fn awaited(self, peer: usize, what: &str) -> String {
-        match self {
-            Self::Send => format!("rank {peer} to receive {what}"),
-            Self::Receive => format!("rank {peer} to send {what}"),
-        }
-    }
 }
 
 /// A message on its way.
@@ -75,7 +69,8 @@ impl Message {
 impl Comm {
     pub(crate) fn new(transport: impl Transport + 'static, options: CommOptions, in_process: bool) -> Self {
         assert!((1..=CommOptions::LARGEST_SPLIT).contains(&options.split_bytes));
-        Self(Rc::new(Endpoint { transport: Box::new(transport), options, in_process, agreed: RefCell::default() }))
+        let (transport, (agreed, given_up_on, extra_time)) = (Box::new(transport), Default::default());
+        Self(Rc::new(Endpoint { transport, options, in_process, agreed, given_up_on, extra_time }))
     }
 
     pub fn rank(&self) -> usize {
@@ -97,7 +92,22 @@ impl Comm {
     }
 
     pub fn patience(&self) -> Patience {
-        self.0.options.patience
+        let patience = self.0.options.patience;
+        Patience { limit: patience.limit + self.0.extra_time.get(), ..patience }
+    }
+
+    /// Runs `work` with more time for each wait, for a phase in which one rank is known to keep the others waiting.
+    pub fn allowing<R>(&self, extra_time: Duration, work: impl FnOnce() -> R) -> R {
+        let before = self.0.extra_time.replace(extra_time);
+        let outcome = work();
+        self.0.extra_time.set(before);
+        outcome
+    }
+
+    /// Notes whom this rank is giving up on, and says what it waited for.
+    pub(crate) fn give_up_on(&self, direction: Direction, peer: usize, what: &str) -> String {
+        self.0.given_up_on.set(Some(peer));
+        format!("rank {peer} to {} {what}", if direction == Direction::Send { "receive" } else { "send" })
     }
 
     /// One plain `MPI_Sendrecv`, with no time limit, as the reference that the routes are measured against.
@@ -126,9 +136,18 @@ impl Comm {
 
     /// Waits for messages, whose contents are `what`.
     pub(crate) fn complete(&self, messages: impl IntoIterator<Item = Message>, what: &str) -> Result<()> {
+        self.complete_with(self.patience(), messages, what)
+    }
+
+    pub(crate) fn complete_with(
+        &self,
+        patience: Patience,
+        messages: impl IntoIterator<Item = Message>,
+        what: &str,
+    ) -> Result<()> {
         messages.into_iter().try_for_each(|mut message| {
             let (direction, peer) = (message.direction, message.peer);
-            self.patience().wait(|| message.is_complete(), || direction.awaited(peer, what))
+            patience.wait(|| message.is_complete(), || self.give_up_on(direction, peer, what))
         })
     }
 }

@@ -6,7 +6,8 @@ use shakedown_backend::{Buffer, Error, Result};
 
 use crate::Comm;
 use crate::comm::Direction;
-use crate::transport::tags::FAILURE;
+use crate::transport::Tag;
+use crate::transport::tags::{ARE_YOU_THERE, FAILURE, STUCK_TOO};
 
 impl Comm {
     /// Called by every rank: if any has an error, all return that of the lowest such rank. The error names its rank,
@@ -44,21 +45,41 @@ impl Comm {
     pub fn claim_failure_report(&self) -> bool {
         const STAGGER: Duration = Duration::from_millis(5);
         const CROSSING: Duration = Duration::from_millis(200);
+        const TIME_TO_ANSWER: Duration = Duration::from_millis(500);
         // Higher ranks listen for longer first, so that a failure on every rank sends few notices.
-        if self.hears_failure(STAGGER * self.rank().min(40) as u32, |_| true) {
+        let mut delay = STAGGER * self.rank().min(40) as u32;
+        // A stuck rank holds up others in a chain. The one to report is the one whose peer does not even answer.
+        if let Some(peer) = self.0.given_up_on.get() {
+            self.signal(Direction::Send, peer, ARE_YOU_THERE);
+            if self.hears(STUCK_TOO, TIME_TO_ANSWER, |_| true) {
+                delay += 3 * TIME_TO_ANSWER;
+            }
+        }
+        if self.hears(FAILURE, delay, |_| true) {
             return false;
         }
-        let (nothing, others) = (Buffer::from(Vec::new()), (0..self.size()).filter(|&peer| peer != self.rank()));
-        let _notices: Vec<_> = others.map(|peer| self.post(Direction::Send, &nothing, peer, FAILURE)).collect();
-        !self.hears_failure(CROSSING, |peer| peer < self.rank())
+        (0..self.size())
+            .filter(|&peer| peer != self.rank())
+            .for_each(|peer| self.signal(Direction::Send, peer, FAILURE));
+        !self.hears(FAILURE, CROSSING, |peer| peer < self.rank())
     }
 
-    fn hears_failure(&self, window: Duration, matters: impl Fn(usize) -> bool) -> bool {
-        let (start, nothing) = (Instant::now(), Buffer::from(Vec::new()));
+    /// Starts an empty message. The job is ending, so nothing waits for it.
+    fn signal(&self, direction: Direction, peer: usize, tag: Tag) {
+        let _ = self.post(direction, &Buffer::from(Vec::new()), peer, tag);
+    }
+
+    /// Whether a message comes from a rank that `matters`, within `window`. Meanwhile, answers those who ask.
+    fn hears(&self, tag: Tag, window: Duration, matters: impl Fn(usize) -> bool) -> bool {
+        let start = Instant::now();
         loop {
-            match self.0.transport.probe(FAILURE) {
+            if let Ok(Some(asker)) = self.0.transport.probe(ARE_YOU_THERE) {
+                self.signal(Direction::Receive, asker, ARE_YOU_THERE);
+                self.signal(Direction::Send, asker, STUCK_TOO);
+            }
+            match self.0.transport.probe(tag) {
                 Ok(Some(peer)) if matters(peer) => return true,
-                Ok(Some(peer)) => drop(self.post(Direction::Receive, &nothing, peer, FAILURE)),
+                Ok(Some(peer)) => self.signal(Direction::Receive, peer, tag),
                 _ => std::thread::sleep(Duration::from_micros(200)),
             }
             if start.elapsed() > window {

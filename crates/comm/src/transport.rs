@@ -10,6 +10,8 @@ pub(crate) mod tags {
 
     pub const COLLECTIVE: Tag = 0;
     pub const FAILURE: Tag = 1;
+    pub const ARE_YOU_THERE: Tag = 2;
+    pub const STUCK_TOO: Tag = 3;
     pub const TRANSFERS: std::ops::Range<Tag> = 16..32_016;
 }
 

@@ -86,6 +86,9 @@ fn a_gpu_is_keyed_on_its_host_too() {
 fn a_rank_without_a_gpu_is_named() {
     let error = place(&seeing(&[&[0], &[], &[1]]), &Policy::default()).unwrap_err();
     assert!(error.message.starts_with("rank 1 on node sees no GPU"), "{error}");
+    let mut views = seeing(&[&[0], &[]]);
+    views[1].masks = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"].map(|name| (name.into(), "1".into())).into();
+    assert!(place(&views, &Policy::default()).unwrap_err().message.ends_with("unset HIP_VISIBLE_DEVICES"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::f64::consts::{E, PI, SQRT_2};
+use std::time::Instant;
 
 use shakedown_backend::{Blas, Result, Scalar, Stream};
 use shakedown_dense::check::{self, GemmInputs};
@@ -46,16 +47,23 @@ pub fn measure<B: VendorSolvers<Stream: DenseKernels>, T: Scalar>(
 ) -> Result<Outcome> {
     let bench = Bench { job, context: Context::new(&job.backend, &job.router, case.lookahead)?, case, setup };
     let blas = job.comm().agree(B::blas_name(bench.context.stream()))?;
-    let vendor = || if case.routine == Routine::Gemm { Ok(blas) } else { job.backend.solver_name() };
-    let vendor = job.comm().agree(job.flags().reference.then(vendor).transpose())?;
+    let vendor = || if case.routine == Routine::Gemm { Ok(Some(blas)) } else { job.backend.solver_name() };
+    let vendor = job.comm().agree(job.flags().reference.then(vendor).transpose())?.flatten();
+    if job.flags().reference && vendor.is_none() {
+        job.warn(format!("the {} backend has no solver library to compare {case} with", job.backend.kind()));
+    }
     let progress = job.progress(&case.to_string(), 1 + vendor.iter().len());
     let run = |whose, grid| match case.routine {
         Routine::Gemm => bench.gemm::<T>(whose, grid),
         Routine::Potrf | Routine::Posv => bench.cholesky::<T>(whose, grid),
     };
-    let ours = run(Whose::Ours, setup.grid)?;
+    let (start, ours) = (Instant::now(), run(Whose::Ours, setup.grid)?);
     progress.advance();
-    let reference = vendor.map(|name| run(Whose::Vendors, setup.lead_alone).map(|run| (name, run))).transpose()?;
+    // The lead now does alone what all ranks shared, perhaps more slowly, while the others wait.
+    let extra_time = start.elapsed().mul_f64(10.0 * job.comm().size() as f64);
+    let reference =
+        |name| job.comm().allowing(extra_time, || run(Whose::Vendors, setup.lead_alone)).map(|run| (name, run));
+    let reference = vendor.map(reference).transpose()?;
     Ok(Outcome { ours, reference })
 }
 
@@ -125,13 +133,13 @@ impl<B: VendorSolvers<Stream: DenseKernels>> Bench<'_, B> {
         if self.case.routine == Routine::Potrf {
             solve()?;
         }
-        // SLATE's division by n would pass almost anything in single precision at large n, so we allow only √n.
+        // With SLATE's division by n, a lost tile update would pass in single precision. Ours must do without it.
         let (backward, order) = (check::solve_error(context, inputs.0, inputs.1, b)?, n.max(1) as f64);
         Ok(Run {
             timing,
             errors: Some((backward / order, backward)),
             info: 0,
-            status: Status::of_error(backward / order.sqrt(), tolerance),
+            status: Status::of_error(if whose == Whose::Ours { backward } else { backward / order }, tolerance),
         })
     }
 }

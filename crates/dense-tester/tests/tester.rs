@@ -23,12 +23,14 @@ fn slates_line_gives_slates_table() {
 
 #[test]
 fn every_routine_passes_in_every_type_beside_its_reference() {
-    let reference = if has_references() { "y" } else { "n" };
     for ranks in Ranks::every_way(4, WITH_MPI).into_iter().chain([Ranks::Threads(1)]) {
-        let results =
-            TESTER.passes(ranks, &format!("--type s,d,c,z --uplo l,u --dim 0,201 --nb 80 --nrhs 18 --ref {reference}"));
+        let results = TESTER.passes(ranks, "--type s,d,c,z --uplo l,u --dim 0,201 --nb 80 --nrhs 18 --ref y");
         assert_eq!(results.len(), 4 * 2 * (1 + 2 + 2));
-        assert!(results.iter().all(|result| result["info"] == 0 && result["ref_seconds"].is_f64() == has_references()));
+        assert!(
+            results
+                .iter()
+                .all(|result| result["ref_seconds"].is_f64() == (has_references() || result["routine"] == "gemm"))
+        );
     }
 }
 

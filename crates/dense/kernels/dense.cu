@@ -95,17 +95,11 @@ struct Vectors {
   i64 first, along, between, count;
 };
 
-constexpr int SOLVERS = 128;
+constexpr int SOLVERS = 128, PIECE = COMPLEX ? 16 : 32;
 
-// Forward substitution with a triangle of order n <= ORDER. Each thread keeps one vector in registers.
-KERNEL void __launch_bounds__(SOLVERS) small_solve(const T *__restrict__ a, Triangle triangle, u64 n, T *__restrict__ b, Vectors vectors) {
+// Forward substitution with a triangle of order n <= ORDER. Each thread takes one vector, a piece at a time in registers.
+KERNEL void __launch_bounds__(SOLVERS) small_solve(const T *__restrict__ a, Triangle triangle, u64 n, T *b, Vectors vectors) {
   __shared__ T columns[ORDER][ORDER];
-  const i64 vector = (i64)blockIdx.x * SOLVERS + threadIdx.x;
-  const int length = vector < vectors.count ? n : 0;
-  b += vectors.first + vector * vectors.between;
-  T x[ORDER];
-#pragma unroll
-  for (int i = 0; i < ORDER; i++) x[i] = i < length ? b[i * vectors.along] : T{};
 #pragma unroll 16
   for (int k = threadIdx.x; k < ORDER * ORDER; k += SOLVERS) {
     const int i = k % ORDER, j = k / ORDER;
@@ -118,12 +112,26 @@ KERNEL void __launch_bounds__(SOLVERS) small_solve(const T *__restrict__ a, Tria
     pivot = triangle.has_unit_diagonal ? from_parts(1, 0) : reciprocal(pivot);
   }
   __syncthreads();
-  if (length == 0) return;
+  const i64 vector = (i64)blockIdx.x * SOLVERS + threadIdx.x;
+  if (vector >= vectors.count) return;
+  b += vectors.first + vector * vectors.between;
+#pragma unroll 1
+  for (int top = 0; top < (int)n; top += PIECE) {
+    T x[PIECE];
 #pragma unroll
-  for (int j = 0; j < ORDER; j++) {
-    x[j] = x[j] * columns[j][j];
-    if (j < length) b[j * vectors.along] = x[j];
+    for (int i = 0; i < PIECE; i++) x[i] = top + i < (int)n ? b[(top + i) * vectors.along] : T{};
+#pragma unroll 8
+    for (int j = 0; j < top; j++) {
+      const T known = b[j * vectors.along];
 #pragma unroll
-    for (int i = j + 1; i < ORDER; i++) x[i] = x[i] - columns[j][i] * x[j];
+      for (int i = 0; i < PIECE; i++) x[i] = x[i] - columns[j][top + i] * known;
+    }
+#pragma unroll
+    for (int j = 0; j < PIECE; j++) {
+      x[j] = x[j] * columns[top + j][top + j];
+      if (top + j < (int)n) b[(top + j) * vectors.along] = x[j];
+#pragma unroll
+      for (int i = j + 1; i < PIECE; i++) x[i] = x[i] - columns[top + j][top + i] * x[j];
+    }
   }
 }

@@ -21,9 +21,10 @@ pub(crate) fn look_for_gpus(choice: BackendChoice) -> Result<(BackendKind, Vec<D
     Err(reasons.join("; "))
 }
 
-/// Starts the driver and, where there is only one GPU to choose from, its context. Errors come up again later.
+/// Some MPI libraries look for a current GPU as they start, so one that is the only choice is opened first. Errors come
+/// up again later.
 #[cfg(feature = "mpi")]
-pub(crate) fn start_early(choice: BackendChoice) {
+pub(crate) fn start_before_mpi(choice: BackendChoice) {
     if let Ok((kind, devices)) = look_for_gpus(choice)
         && let Ok([only]) = <[_; 1]>::try_from(devices)
     {

@@ -112,7 +112,7 @@ impl Rank {
     pub(crate) fn warn_of(&self, verdict: &Verdict, more_like_it: usize) {
         let more = if more_like_it > 0 { format!(" (and {more_like_it} more like it)") } else { String::new() };
         if !self.common.accept.contains(&verdict.topic) {
-            self.warn(format!("{}{more}; `shakedown doctor` says more", verdict.finding));
+            self.warn(format!("{}{more} [{}]", verdict.finding, verdict.topic));
         }
     }
 

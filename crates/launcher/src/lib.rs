@@ -40,13 +40,11 @@ pub struct Plan {
     pub least_ranks: usize,
     /// A number of ranks that the flags imply, and no other will do.
     pub exact_ranks: Option<usize>,
-    /// Whether the program reports on the placement itself, so that the launcher need not warn.
-    pub reports_placement: bool,
 }
 
 impl Plan {
     pub fn new(summary: String, least_ranks: usize) -> Self {
-        Self { summary, least_ranks, exact_ranks: None, reports_placement: false }
+        Self { summary, least_ranks, exact_ranks: None }
     }
 }
 

@@ -103,6 +103,9 @@ fn run_alone<A: MiniApp>(settings: &Settings<A>) -> Result<u8> {
     let ranks = settings.ranks_alone(devices::look_for_gpus(settings.common.backend).map_or(0, |(_, gpus)| gpus.len()));
     let statuses = threads::run(ranks, settings.common.comm_options(), |comm| {
         conclude::<A>(&comm, || start::run_rank(settings, &comm)).unwrap_or_else(|error| {
+            if !comm.claim_failure_report() {
+                std::thread::sleep(TIME_TO_REPORT);
+            }
             let _only_the_first = REPORTING.lock();
             // Exit handlers could wait on the other ranks, or on a stuck GPU.
             signal_hook::low_level::exit(complain::<A>(&error).into())
@@ -114,9 +117,7 @@ fn run_alone<A: MiniApp>(settings: &Settings<A>) -> Result<u8> {
 #[cfg(feature = "mpi")]
 fn run_launched<A: MiniApp>(settings: Result<Settings<A>>, launch: &Launch) -> Result<u8> {
     if let Ok(Settings { common, .. }) = &settings {
-        // A GPU driver takes about as long to start as MPI does.
-        let choice = common.backend;
-        std::thread::spawn(move || devices::start_early(choice));
+        devices::start_before_mpi(common.backend);
     }
     let options = settings.as_ref().map(|settings| settings.common.comm_options()).unwrap_or_default();
     let (world, comm) = shakedown_comm::mpi::World::start(options)?;

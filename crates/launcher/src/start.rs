@@ -38,7 +38,7 @@ pub(crate) fn run_rank<A: MiniApp>(settings: &Settings<A>, comm: &Comm) -> Resul
     let gpu = comm.agree(Runtime::load(backend).and_then(|runtime| runtime.open(device, gpu_options)))?;
     let survey = RouteSurvey::new(comm, &gpu, rank.seat(), options)?;
     let job = Job { rank: &rank, router: survey.router(comm, &gpu, options)?, backend: gpu };
-    if let Some(blocked) = survey.blocked_ipc(comm)?.filter(|_| !settings.plan.reports_placement) {
+    if let Some(blocked) = survey.blocked_ipc(comm)? {
         rank.warn_of(&blocked, 0);
     }
     wind_up(&job, settings.app.run(AnyJob::Gpu(&job, &survey)))
@@ -125,12 +125,10 @@ fn introduce<A: MiniApp>(settings: &Settings<A>, rank: &Rank, layout: &Layout, t
     rank.say(format!("% input: {}", settings.command_line.join(" ")))?;
     rank.say(format!("% {ranks}, {} each, backend {}{devices}", counted(threads, "thread"), layout.backend))?;
 
-    if !settings.plan.reports_placement {
-        // Unbound ranks are mpirun's default, and divide their cores, so only `shakedown doctor` mentions them.
-        let verdicts = || layout.verdicts.iter().filter(|verdict| verdict.topic != Topic::OverlappingCores);
-        for verdict in verdicts().unique_by(|verdict| verdict.topic) {
-            rank.warn_of(verdict, verdicts().filter(|other| other.topic == verdict.topic).count() - 1);
-        }
+    // Unbound ranks are mpirun's default, and divide their cores, so only `shakedown doctor` mentions them.
+    let verdicts = || layout.verdicts.iter().filter(|verdict| verdict.topic != Topic::OverlappingCores);
+    for verdict in verdicts().unique_by(|verdict| verdict.topic) {
+        rank.warn_of(verdict, verdicts().filter(|other| other.topic == verdict.topic).count() - 1);
     }
     Ok(())
 }

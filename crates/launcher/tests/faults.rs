@@ -29,7 +29,7 @@ impl MiniApp for Faulty {
         match (self.fault.as_str(), comm.rank()) {
             ("error", 2) | ("error-everywhere", _) => return Err(Error::runtime("the planted fault")),
             ("panic", 2) => panic!("the planted fault"),
-            ("hang", 2) => std::thread::sleep(Duration::from_secs(600)),
+            ("hang", 5) => std::thread::sleep(Duration::from_secs(600)),
             ("killed", 2) => raise(SIGKILL)?,
             ("stopped", 2) => raise(SIGSTOP)?,
             ("interrupted", 2) => raise(SIGINT)?,
@@ -83,9 +83,13 @@ fn an_error_on_every_rank_is_told_once() {
 
 #[test]
 fn waiting_for_a_stuck_rank_ends_and_says_what_was_awaited() {
-    every_way().into_iter().for_each(|ranks| {
-        run(ranks, "hang --timeout 3").expect(3, "gave up after 3 s (--timeout) waiting for rank 2 to")
-    });
+    // Only rank 4 waits for rank 5 itself. The rest wait for ranks that are held up in turn.
+    for ranks in Ranks::every_way(6, cfg!(feature = "mpi")) {
+        let outcome = run(ranks, "hang --timeout 3");
+        ["faulty: error", "gave up after 3 s (--timeout) waiting for rank 5 to"]
+            .into_iter()
+            .for_each(|part| outcome.expect(3, part));
+    }
 }
 
 #[test]

@@ -40,7 +40,7 @@ mod under_mpi {
         let results = SHAKEDOWN.passes(Ranks::Mpi(3), &format!("doctor --sizes 3,300KiB --ref y {ACCEPT}"));
         let exchanges: Vec<_> = results.iter().filter(|result| result["test"] == "exchange").collect();
         let expected = if on_gpu() { shakedown_testing::routes() } else { vec!["host"] };
-        assert_eq!(exchanges.len(), 2 * expected.len());
+        assert_eq!(exchanges.len(), 2 * 2 * expected.len(), "two sizes, and two pairings of three ranks");
         assert_eq!(
             exchanges.iter().map(|result| result["route"].as_str().unwrap()).collect::<BTreeSet<_>>(),
             expected.into_iter().collect()

@@ -23,7 +23,16 @@ pub fn run<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
 
     let rivals: Vec<_> =
         std::iter::once(ours).chain(&vendors).map(|products| move || product.multiply(products, stream)).collect();
-    let mut findings = vec![problem.check(x_at, rivals[0])?];
+    // Products are timed back to back, so the checked one follows another, of NaN, with no wait between them.
+    let after_another = || {
+        let kept = job.backend.alloc(product.x.len())?;
+        stream.copy(&product.x, &kept)?;
+        stream.poison(&product.x)?;
+        rivals[0]()?;
+        stream.copy(&kept, &product.x)?;
+        rivals[0]()
+    };
+    let mut findings = vec![problem.check(x_at, after_another)?];
     if let Some(path) = write_y {
         market::write_vector(comm, path, &stream.download(&product.y)?)?;
     }
@@ -62,7 +71,9 @@ fn vendor_products<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
         }
     }
     if suited.is_empty() {
-        problem.job.warn("there is no reference: a rank has more entries than the vendor's 32-bit indices allow");
+        problem
+            .job
+            .warn("there is no reference: it needs the cuda or cpu backend, and under 2^31 entries on each rank");
     }
     Ok(suited)
 }

@@ -42,12 +42,10 @@ fn searches_and_runs_are_right_on_every_route() {
 
 #[test]
 fn generated_matrices_are_right_in_every_type() {
-    let reference = if has_references() { "y" } else { "n" };
     for (matrix, ranks) in
         [("stencil7:20", 1), ("stencil27:20", 3), ("band:200000:3000", 1), ("rmat:12", 2), ("band:3", 5)]
     {
-        let results =
-            SPMV.passes(Ranks::Threads(ranks), &format!("run --matrix {matrix} --type s,d,c,z --ref {reference}"));
+        let results = SPMV.passes(Ranks::Threads(ranks), &format!("run --matrix {matrix} --type s,d,c,z --ref y"));
         assert!(results.len() == 4 && results.iter().all(|result| result["ref_seconds"].is_f64() == has_references()));
     }
 }

@@ -28,7 +28,7 @@ enum Origin {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.gpu.0.is_stuck.load(std::sync::atomic::Ordering::Relaxed) {
+        if crate::patience::has_run_out() {
             return;
         }
         // This fails only on a broken context, which the next wait reports.

@@ -13,7 +13,6 @@ mod memory;
 mod stream;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use blas::Aligned;
@@ -70,8 +69,7 @@ impl Runtime {
             limits.coherent_peers = false;
         }
         let (patience, kernels, blas) = (options.patience.for_gpu(), kernel::Kernels::default(), OnceLock::new());
-        let gpu =
-            Gpu(Arc::new(Device { driver: self.0, info, limits, patience, is_stuck: false.into(), kernels, blas }));
+        let gpu = Gpu(Arc::new(Device { driver: self.0, info, limits, patience, kernels, blas }));
         gpu.driver().map_err(|error| error.within(format!("cannot use GPU {}", gpu.info().ordinal)))?;
         Ok(gpu)
     }
@@ -94,8 +92,6 @@ struct Device {
     info: DeviceInfo,
     limits: Limits,
     patience: Patience,
-    /// Set when a wait has failed. Freeing memory would then wait again, without a limit.
-    is_stuck: AtomicBool,
     kernels: kernel::Kernels,
     /// Slow to load, and many programs never need it.
     blas: OnceLock<Result<blas::BlasLibrary>>,
@@ -123,8 +119,7 @@ impl Gpu {
 
     /// The host's watchdog: the drivers' own waits have no time limit.
     fn wait_until(&self, done: impl FnMut() -> Result<bool>) -> Result<()> {
-        let waited = self.0.patience.wait(done, || format!("work queued on GPU {}", self.info().ordinal));
-        waited.inspect_err(|_| self.0.is_stuck.store(true, Ordering::Relaxed))
+        self.0.patience.wait(done, || format!("work queued on GPU {}", self.info().ordinal))
     }
 }
 

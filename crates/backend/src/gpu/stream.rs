@@ -57,7 +57,7 @@ impl Drop for Queue {
         let Ok(driver) = self.gpu.driver() else { return };
         let in_use = (std::mem::take(self.held.get_mut()), self.blas.get_mut().take());
         // Only a failing job drops a busy stream. Waiting for it could hang, so leak what it uses.
-        if self.is_idle() == Ok(true) {
+        if !crate::patience::has_run_out() && self.is_idle() == Ok(true) {
             drop(in_use);
             let _ = driver.destroy_stream(self.handle);
         } else {

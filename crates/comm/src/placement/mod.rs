@@ -75,8 +75,10 @@ pub fn place(views: &[RankView], policy: &Policy) -> Result<Placement> {
     let on_gpus = views.iter().any(|view| !view.devices.is_empty());
     if on_gpus && let Some((rank, view)) = views.iter().find_position(|view| view.devices.is_empty()) {
         let masks: String = view.masks.iter().map(|(name, value)| format!(", with {name}={value}")).collect();
+        let remedy = conflicting_masks(rank, view)
+            .map_or("give every rank one, or pass --backend cpu".into(), |found| found.remedy);
         return Err(Error::runtime(format!(
-            "rank {rank} on {} sees no GPU{masks}, though other ranks do: give every rank one, or pass --backend cpu",
+            "rank {rank} on {} sees no GPU{masks}, though other ranks do: {remedy}",
             view.host
         )));
     }

@@ -53,12 +53,8 @@ pub(super) trait Carrier<S> {
 
 impl<S: Stream> Shipment<S> {
     /// Sends the peer a small note about the transfer, at once, on the transfer's tag plus `tag`.
-    pub fn post_note<T: Pod + Send + Sync>(&self, note: T, tag: Tag) -> Result<Message> {
-        self.comm.post(Direction::Send, &Buffer::from(vec![note]).cast(), self.peer, self.tag + tag)
-    }
-
     pub async fn tell<T: Pod + Send + Sync>(&self, note: T, tag: Tag) -> Result<()> {
-        completion(self.post_note(note, tag)?).await
+        completion(self.comm.post(Direction::Send, &Buffer::from(vec![note]).cast(), self.peer, self.tag + tag)?).await
     }
 
     pub async fn hear<T: Pod + Send + Sync>(&self, tag: Tag) -> Result<T> {
@@ -76,7 +72,7 @@ impl<S: Stream> Shipment<S> {
     }
 }
 
-async fn until(mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+pub(super) async fn until(mut done: impl FnMut() -> Result<bool>) -> Result<()> {
     poll_fn(|_| match done() {
         Ok(false) => Poll::Pending,
         outcome => Poll::Ready(outcome.map(drop)),

@@ -69,7 +69,7 @@ impl RouteSurvey {
     /// Called by every rank. It does not hand MPI a device pointer.
     pub fn new(comm: &Comm, gpu: &Gpu, seat: &Seat, options: RouteOptions) -> Result<Self> {
         let (gpu_aware, node_peers) = (gpu_aware::detect(comm, gpu.kind(), options.gpu_aware)?, node_peers(comm, seat));
-        if comm.is_in_process() || comm.size() == 1 || options.forced.is_some_and(|route| route != Route::Ipc) {
+        if comm.is_in_process() || comm.size() == 1 || options.forced == Some(Route::Staged) {
             return Ok(Self { gpu_aware, ipc: BTreeMap::new(), ipc_on_streams: false, carrier: None, node_peers });
         }
         // Where processes take turns on a GPU, a waiting kernel would use up its turn.
@@ -84,10 +84,7 @@ impl RouteSurvey {
         let blocked = self.ipc.iter().find_map(|(peer, works)| Some((peer, works.as_ref().err()?)));
         let verdict = blocked.map(|(peer, why)| Verdict {
             topic: Topic::IpcBlocked,
-            finding: format!(
-                "ranks {} and {peer} cannot map each other's GPU memory ({why}), so they go through the host",
-                comm.rank()
-            ),
+            finding: format!("ranks {} and {peer} cannot map each other's GPU memory ({why})", comm.rank()),
             remedy: "per-task GPU binding is the usual cause: use srun --gpus-per-node=N --gpu-bind=none, or add \
                      --gres-flags=allow-task-sharing"
                 .into(),

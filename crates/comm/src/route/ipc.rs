@@ -16,7 +16,8 @@ use bytemuck::{Pod, Zeroable};
 use shakedown_backend::gpu::MemoryHandle;
 use shakedown_backend::{Buffer, Error, Priority, Result, Stream};
 
-use super::carrier::{Carrier, Lane, Shipment, completion, drained, happening};
+use super::carrier::{Carrier, Lane, Shipment, drained, happening};
+use super::mailboxes::Mailboxes;
 use super::peer_memory::{Fuse, Goal, Handoff, PeerMemory};
 use crate::Comm;
 use crate::comm::Direction;
@@ -60,6 +61,7 @@ pub(super) struct Ipc<B: PeerMemory> {
     counters: Buffer<u64>,
     peer_counters: BTreeMap<usize, Buffer<u64>>,
     fuse: Fuse,
+    mailboxes: Mailboxes,
     /// Steps for one stream that are held back, since one launch for all of them is far cheaper than one each.
     held_back: RefCell<Option<(B::Stream, Vec<Handoff>)>>,
     /// The stream that has each counter, and the last value that was promised for it.
@@ -104,6 +106,7 @@ impl<B: PeerMemory> Ipc<B> {
             counters,
             peer_counters: opened.into_iter().filter_map(|(peer, theirs)| Some((peer, theirs.ok()?))).collect(),
             fuse,
+            mailboxes: Mailboxes::connect(comm, node_ranks)?,
             held_back: RefCell::default(),
             timelines: RefCell::new(vec![(None, 0); COUNTERS]),
             exported: RefCell::default(),
@@ -178,8 +181,11 @@ impl<B: PeerMemory> Ipc<B> {
             }
             None => happening(shipment.ready()?).await?,
         }
-        let offered = shipment.post_note(self.offer(&shipment.bytes, ready)?, OFFER)?;
-        match (Self::goal(&self.peer_counters[&shipment.peer], shipment.hear(RECEIPT).await?), promised) {
+        self.mailboxes.tell(&shipment, self.offer(&shipment.bytes, ready)?, OFFER).await?;
+        match (
+            Self::goal(&self.peer_counters[&shipment.peer], self.mailboxes.hear(&shipment, RECEIPT).await?),
+            promised,
+        ) {
             (None, _) => {}
             (Some(copied), Some((stream, _))) => self.hand_off(stream, Handoff::wait(copied))?,
             (copied, None) => {
@@ -187,12 +193,12 @@ impl<B: PeerMemory> Ipc<B> {
                 drained(&self.own_stream).await?;
             }
         }
-        completion(offered).await
+        Ok(())
     }
 
     async fn receive(&self, shipment: Shipment<B::Stream>) -> Result<()> {
         let ready = if self.use_counters { None } else { shipment.ready()? };
-        let (offer, peer) = (shipment.hear::<Offer>(OFFER).await?, shipment.peer);
+        let (offer, peer) = (self.mailboxes.hear::<Offer>(&shipment, OFFER).await?, shipment.peer);
         if offer.bytes != shipment.bytes.len() {
             return Err(wrong_length(peer, shipment.bytes.len(), offer.bytes));
         }
@@ -200,13 +206,13 @@ impl<B: PeerMemory> Ipc<B> {
         if let Some((stream, copied)) = self.promise(&shipment) {
             let (copy, signal) = (Some((source, shipment.bytes.clone())), Self::goal(&self.counters, copied));
             self.hand_off(stream, Handoff { wait, copy, signal })?;
-            return shipment.tell(copied, RECEIPT).await;
+            return self.mailboxes.tell(&shipment, copied, RECEIPT).await;
         }
         happening(if self.use_counters { shipment.ready()? } else { ready }).await?;
         self.wait_on_own_stream(wait)?;
         self.own_stream.copy(&source, &shipment.bytes)?;
         drained(&self.own_stream).await?;
-        shipment.tell(Mark::default(), RECEIPT).await
+        self.mailboxes.tell(&shipment, Mark::default(), RECEIPT).await
     }
 
     fn check_fuse(&self) -> Result<()> {

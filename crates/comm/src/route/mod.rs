@@ -4,6 +4,8 @@ mod carrier;
 mod choice;
 mod direct;
 mod ipc;
+mod mailboxes;
+mod node_memory;
 mod peer_memory;
 mod shelves;
 mod staged;
@@ -100,7 +102,8 @@ impl<S: Stream> Router<S> {
 
     /// Blocks until the buffers can be used as the type's description says.
     pub fn finish(&self, transfers: impl IntoIterator<Item = Transfer>) -> Result<()> {
-        self.flushed(transfers.into_iter().try_for_each(|transfer| self.drive(|active| active.id == transfer.0)))
+        let ids: Vec<_> = transfers.into_iter().map(|transfer| transfer.0).sorted_unstable().collect();
+        self.flushed(self.drive(|active| ids.binary_search(&active.id).is_ok()))
     }
 
     /// Starts and finishes transfers that do not depend on each other, each a peer and a buffer. This is faster than
@@ -111,6 +114,10 @@ impl<S: Stream> Router<S> {
         receives: &[(usize, Buffer<T>)],
         stream: Option<&S>,
     ) -> Result<()> {
+        let is_direct = |(peer, _): &(usize, _)| !matches!(self.route_to(*peer), Route::Ipc | Route::Staged);
+        if self.active.borrow().is_empty() && sends.iter().chain(receives).all(is_direct) {
+            return self.exchange_directly(sends, receives, stream);
+        }
         let first_id = self.next_id.get();
         let sends_where =
             |first| sends.iter().filter(move |(peer, _)| self.carriers[&self.route_to(*peer)].sends_first() == first);
@@ -151,6 +158,23 @@ impl<S: Stream> Router<S> {
         self.carriers.values().try_for_each(|carrier| carrier.release())
     }
 
+    /// With nothing else to keep moving, this is what a hand-written MPI program does, and costs no more.
+    fn exchange_directly<T: Pod>(
+        &self,
+        sends: &[(usize, Buffer<T>)],
+        receives: &[(usize, Buffer<T>)],
+        stream: Option<&S>,
+    ) -> Result<()> {
+        stream.map_or(Ok(()), S::sync)?;
+        let mut messages = Vec::with_capacity(sends.len() + receives.len());
+        for (direction, transfers) in [(Direction::Receive, receives), (Direction::Send, sends)] {
+            for (peer, buffer) in transfers.iter().filter(|(_, buffer)| !buffer.is_empty()) {
+                messages.push(self.comm.post(direction, &buffer.cast(), *peer, self.next_tag(direction, *peer)?)?);
+            }
+        }
+        self.comm.complete_with(self.patience, messages, "its part of an exchange")
+    }
+
     fn start(&self, direction: Direction, bytes: Buffer<u8>, peer: usize, stream: Option<&S>) -> Result<Transfer> {
         let id = self.next_id.replace(self.next_id.get() + 1);
         if bytes.is_empty() {
@@ -158,7 +182,6 @@ impl<S: Stream> Router<S> {
         }
         let tag = self.next_tag(direction, peer)?;
         let (route, length) = (self.route_to(peer), bytes.len());
-        self.used.borrow_mut().insert(route);
         let shipment = Shipment { comm: self.comm.clone(), direction, bytes, peer, tag, stream: stream.cloned() };
         let mut active =
             Active { id, direction, peer, tag, bytes: length, lanes: self.carriers[&route].carry(shipment)? };
@@ -169,13 +192,18 @@ impl<S: Stream> Router<S> {
 
     /// Transfers wait for their streams, and so may reach MPI out of order. Tags of their own keep them apart.
     fn next_tag(&self, direction: Direction, peer: usize) -> Result<Tag> {
+        self.used.borrow_mut().insert(self.route_to(peer));
         let number = {
             let mut counts = self.counts.borrow_mut();
             let count = &mut counts.entry(peer).or_default()[direction as usize];
             std::mem::replace(count, *count + 1)
         };
         let tag = tags::TRANSFERS.start + (number * carrier::TAGS % tags::TRANSFERS.len()) as Tag;
-        self.drive(|active| (active.direction, active.peer, active.tag) == (direction, peer, tag))?;
+        // Tags come round again, so the transfer that last had this one may still be active, if any is that old.
+        let tags_in_all = (tags::TRANSFERS.len() / carrier::TAGS) as u64;
+        if self.active.borrow().first().is_some_and(|oldest| self.next_id.get() - oldest.id >= tags_in_all) {
+            self.drive(|active| (active.direction, active.peer, active.tag) == (direction, peer, tag))?;
+        }
         Ok(tag)
     }
 
@@ -197,19 +225,15 @@ impl<S: Stream> Router<S> {
             Ok(none_left())
         };
         self.patience.wait(done, || {
-            let stuck = |active: &Active| {
-                active.direction.awaited(
-                    active.peer,
-                    &format!("{} bytes by the {} route", active.bytes, self.route_to(active.peer)),
-                )
+            let active = self.active.borrow();
+            let stuck = active.iter().filter(|active| wanted(active) && !active.lanes.is_empty());
+            // A peer that sends nothing is likelier to be the cause than one that is slow to receive.
+            let Some(&Active { direction, peer, bytes, .. }) =
+                stuck.min_by_key(|active| active.direction == Direction::Send)
+            else {
+                return String::new();
             };
-            self.active
-                .borrow()
-                .iter()
-                .filter(|active| wanted(active) && !active.lanes.is_empty())
-                .map(stuck)
-                .take(3)
-                .join(", and ")
+            self.comm.give_up_on(direction, peer, &format!("{bytes} bytes by the {} route", self.route_to(peer)))
         })?;
         self.active.borrow_mut().retain(|active| !active.lanes.is_empty());
         Ok(())

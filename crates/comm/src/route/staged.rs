@@ -3,6 +3,7 @@
 //! Between nodes, MPI carries each chunk. Within a node, the sender puts it on its shelf and only says where.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use shakedown_backend::{Backend, Buffer, Priority, Result, Stream};
@@ -26,7 +27,8 @@ pub(super) struct Staged<B: Backend> {
     /// A stream for each direction, which a GPU can serve at once.
     to_host: B::Stream,
     to_device: B::Stream,
-    spare_chunks: RefCell<Vec<Buffer<u8>>>,
+    /// Pinned memory by size, each a power of two.
+    spare_chunks: RefCell<BTreeMap<usize, Vec<Buffer<u8>>>>,
     shelves: Shelves,
 }
 
@@ -66,8 +68,9 @@ impl<B: Backend> Staged<B> {
     }
 
     async fn through_mpi(&self, chunk: &Shipment<B::Stream>) -> Result<()> {
-        let spare = self.spare_chunks.borrow_mut().pop();
-        let pinned = spare.map_or_else(|| self.backend.alloc_pinned(self.chunk_bytes), Ok)?;
+        let size = chunk.bytes.len().next_power_of_two();
+        let spare = self.spare_chunks.borrow_mut().entry(size).or_default().pop();
+        let pinned = spare.map_or_else(|| self.backend.alloc_pinned(size), Ok)?;
         if chunk.direction == Direction::Send {
             self.copy(chunk, &pinned).await?;
         }
@@ -76,7 +79,7 @@ impl<B: Backend> Staged<B> {
         if chunk.direction == Direction::Receive {
             self.copy(chunk, &pinned).await?;
         }
-        self.spare_chunks.borrow_mut().push(pinned);
+        self.spare_chunks.borrow_mut().entry(size).or_default().push(pinned);
         Ok(())
     }
 

@@ -1,19 +1,15 @@
 //! Latency and bandwidth between pairs of ranks.
-//!
-//! A sample is a chain of exchanges in which each sends on what the one before received, into a poisoned slot of its
-//! own. An exchange that ran out of order would pass on poison, and every slot is checked.
+
+use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
 use itertools::Itertools;
-use shakedown_backend::{Backend, Buffer, Priority, Random, Result, Stream};
+use shakedown_backend::{Backend, Buffer, Result};
 use shakedown_comm::Router;
-use shakedown_launcher::{Job, Memory};
-use shakedown_report::{Record, Status, Table, Timing, duration};
+use shakedown_launcher::Job;
+use shakedown_report::{Record, Status, Table, duration};
 
-const LONGEST_CHAIN: usize = 1000;
-const SHORTEST_CHAIN: usize = 4;
-const CHAIN_BYTES: usize = 128 << 20;
-const CHAIN_SECONDS: f64 = 0.04;
+use super::chain::{Chain, Exchange, Measured};
 
 /// What a program would do without our routes.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,22 +27,23 @@ pub struct Pairs {
 }
 
 impl Pairs {
-    /// Called by every rank: neighbours on each node, and the first ranks of neighbouring nodes, where there are any.
+    /// Called by every rank. Every rank that has a peer in its node, or a counterpart on another, is in some pair.
     pub fn all<B: Backend>(job: &Job<B>) -> Result<Vec<Self>> {
-        let (comm, node_ranks) = (job.comm(), &job.seat().node_ranks);
-        let beside =
-            |ranks: &[usize], rank: usize| ranks.get(ranks.iter().position(|&other| other == rank)? ^ 1).copied();
-        let across = job.layout().map(|layout| {
-            let firsts = layout.seats.iter().map(|seat| seat.node_ranks[0]).unique().collect_vec();
-            (0..comm.size()).map(|rank| beside(&firsts, rank)).collect()
+        let for_each_rank = job.layout().map(|layout| {
+            let nodes = layout.seats.iter().map(|seat| seat.node_ranks.clone()).unique().collect_vec();
+            let pairings = pairings(&nodes);
+            (0..layout.seats.len())
+                .map(|rank| {
+                    pairings.iter().map(|(within, partners)| (*within, partners.get(&rank).copied())).collect_vec()
+                })
+                .collect()
         });
-        let mut all = Vec::new();
-        for (within_node, partner) in [(true, beside(node_ranks, comm.rank())), (false, comm.scatter(across)?)] {
-            if comm.all_reduce(partner.is_some(), |a, b| a || b)? {
-                all.push(Self { within_node, partner });
-            }
-        }
-        Ok(all)
+        Ok(job
+            .comm()
+            .scatter(for_each_rank)?
+            .into_iter()
+            .map(|(within_node, partner)| Self { within_node, partner })
+            .collect())
     }
 
     /// Called by every rank: measures and reports each size.
@@ -61,23 +58,37 @@ impl Pairs {
         let columns =
             [("route", 9), ("size", 9), ("time", 9), ("GB/s", 8), ("host-synced", 0), ("ref time", 9), ("status", 0)];
         let table = Table::new(columns);
-        job.say(format!("\nExchanges {span}\n{}", table.header()))?;
+        let pairs = job.comm().all_reduce(usize::from(self.partner.is_some()), |a, b| a + b)? / 2;
+        job.say(format!("\nExchanges {span} (pairs at once: {pairs})\n{}", table.header()))?;
         for &bytes in sizes {
-            let mut chain = Chain::new(job, self.partner, bytes)?;
-            let routed = |order: Option<&B::Stream>, out: &Buffer<u8>, into: &Buffer<u8>, partner| {
+            let chain = Chain::new(job, self.partner, bytes)?;
+            let routed = |order, out: &Buffer<u8>, into: &Buffer<u8>, partner| {
                 router.exchange(&[(partner, out.clone())], &[(partner, into.clone())], order)
             };
-            let stream = chain.stream.clone();
-            let (timing, links) = chain.measure(|out, into, partner| routed(Some(&stream), out, into, partner))?;
-            let (host_synced, _) = chain.measure(|out, into, partner| routed(None, out, into, partner))?;
-            let reference = reference
-                .filter(|_| job.flags().reference)
-                .map(|reference| chain.measure_reference(reference))
-                .transpose()?;
+            let (outgoing, incoming) = (Buffer::on_host(bytes)?, Buffer::on_host(bytes)?);
+            let plain =
+                |out: &Buffer<u8>, into: &Buffer<u8>, partner| job.comm().plain_mpi_exchange(out, into, partner);
+            let staging = |out: &Buffer<u8>, into: &Buffer<u8>, partner| {
+                out.copy_now(&outgoing)?;
+                plain(&outgoing, &incoming, partner)?;
+                incoming.copy_now(into)
+            };
+            let reference = reference.filter(|_| job.flags().reference).map(|reference| match reference {
+                Reference::PlainMpi => ("MPI_Sendrecv", &plain as Exchange),
+                Reference::BlockingStaging => ("blocking staging", &staging as Exchange),
+            });
+            let ours: [Exchange; 2] =
+                [&|out, into, partner| routed(Some(&chain.stream), out, into, partner), &|out, into, partner| {
+                    routed(None, out, into, partner)
+                }];
+            let Measured { timings, links, damaged } =
+                chain.measure(&ours.into_iter().chain(reference.map(|(_, exchange)| exchange)).collect_vec())?;
+            let (timing, host_synced) = (&timings[0], &timings[1]);
+            let reference = reference.map(|(name, _)| (name.to_owned(), timings[2].clone()));
             router.release()?;
 
             let (route, status, rate) =
-                (router.take_routes_used()?, Status::of(chain.damaged == 0), timing.giga_rate(bytes as f64));
+                (router.take_routes_used()?, Status::of(damaged == 0), timing.giga_rate(bytes as f64));
             job.say(table.row([
                 route.clone(),
                 ByteSize(bytes as u64).to_string(),
@@ -87,13 +98,13 @@ impl Pairs {
                 reference.as_ref().map_or("-".into(), |(_, timing)| duration(timing.seconds)),
                 status.to_string(),
             ]))?;
+            let record = Record::default()
+                .with("test", "exchange")
+                .with("within_node", self.within_node)
+                .with("pairs", pairs)
+                .with("bytes", bytes);
             let record =
-                Record::default().with("test", "exchange").with("within_node", self.within_node).with("bytes", bytes);
-            let record = record
-                .with("error", chain.damaged)
-                .with("exchanges", links)
-                .with_fields(&timing)
-                .with("gbytes_per_s", rate);
+                record.with("error", damaged).with("exchanges", links).with_fields(timing).with("gbytes_per_s", rate);
             let record = record.with("host_synced_seconds", host_synced.seconds).with_reference(reference.as_ref());
             job.report_by(&route, None, status, record)?;
         }
@@ -101,92 +112,49 @@ impl Pairs {
     }
 }
 
-struct Chain<'a, B: Backend> {
-    job: &'a Job<'a, B>,
-    partner: Option<usize>,
-    stream: B::Stream,
-    /// This rank's payload, and its partner's.
-    payloads: [Buffer<u8>; 2],
-    slots: Buffer<u8>,
-    landing: Buffer<u8>,
-    /// The slots that held the wrong bytes, over all ranks and measurements.
-    damaged: usize,
+/// Neighbours, and then, for an odd one out, the last with the first.
+fn neighbours(count: usize, round: usize) -> Vec<(usize, usize)> {
+    match round {
+        0 => (1..count).step_by(2).map(|second| (second - 1, second)).collect(),
+        _ => (count > 1 && count % 2 == 1).then(|| (0, count - 1)).into_iter().collect(),
+    }
 }
 
-pub fn payload(random: Random, bytes: usize) -> Buffer<u8> {
-    Buffer::from((0..bytes.div_ceil(8) as u64).map(|i| random.bits(i)).collect_vec()).cast().slice(..bytes)
+/// From the ranks of each node: whether a pairing is within nodes, and each rank's partner in it.
+fn pairings(nodes: &[Vec<usize>]) -> Vec<(bool, BTreeMap<usize, usize>)> {
+    let within = |round| {
+        nodes
+            .iter()
+            .flat_map(|ranks| neighbours(ranks.len(), round).into_iter().map(|(a, b)| (ranks[a], ranks[b])))
+            .collect_vec()
+    };
+    // Counterparts rather than first ranks, since each GPU may have a network card of its own.
+    let between = |round| {
+        neighbours(nodes.len(), round)
+            .into_iter()
+            .flat_map(|(a, b)| nodes[a].iter().copied().zip(nodes[b].iter().copied()))
+            .collect_vec()
+    };
+    let all = [(true, within(0)), (true, within(1)), (false, between(0)), (false, between(1))]
+        .into_iter()
+        .filter(|(_, pairs)| !pairs.is_empty());
+    all.map(|(within_node, pairs)| (within_node, pairs.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]).collect()))
+        .collect()
 }
 
-impl<'a, B: Backend> Chain<'a, B> {
-    fn new(job: &'a Job<B>, partner: Option<usize>, bytes: usize) -> Result<Self> {
-        let slots = 1 + (CHAIN_BYTES / bytes).clamp(SHORTEST_CHAIN, LONGEST_CHAIN);
-        // A rank with no partner only keeps step.
-        let (bytes, rank) = (if partner.is_some() { bytes } else { 1 }, job.comm().rank());
-        let landing = bytes * (CHAIN_BYTES / 8 / bytes).clamp(1, slots);
-        job.require_memory(
-            "the exchange test",
-            Memory { device: (slots * bytes) as f64, host: (4 * bytes + landing) as f64 },
-        )?;
-        let payloads = [rank, partner.unwrap_or(rank)].map(|owner| payload(job.random().fork(owner as u64), bytes));
-        let (stream, slots) = (job.backend.stream(Priority::Normal)?, job.backend.alloc(slots * bytes)?);
-        Ok(Self { job, partner, stream, payloads, slots, landing: job.backend.alloc_pinned(landing)?, damaged: 0 })
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn slot(&self, index: usize) -> Buffer<u8> {
-        let bytes = self.payloads[0].len();
-        self.slots.slice(index * bytes..(index + 1) * bytes)
-    }
-
-    /// The time of one exchange, and the number in each sample.
-    fn measure(&mut self, exchange: impl Fn(&Buffer<u8>, &Buffer<u8>, usize) -> Result<()>) -> Result<(Timing, usize)> {
-        let (comm, stream, bytes) = (self.job.comm(), &self.stream, self.payloads[0].len());
-        let run = |links: usize| {
-            let mut steps = self.partner.into_iter().cartesian_product(0..links);
-            steps.try_for_each(|(partner, link)| exchange(&self.slot(link), &self.slot(link + 1), partner))?;
-            stream.sync()
+    #[test]
+    fn an_odd_node_and_an_odd_rank_are_tested_too() {
+        let pairs = |(within, partners): (bool, BTreeMap<usize, usize>)| {
+            (within, partners.into_iter().filter(|(a, b)| a < b).collect_vec())
         };
-        stream.copy(&self.payloads[0], &self.slot(0))?;
-        stream.sync()?;
-        run(SHORTEST_CHAIN)?;
-        let estimate = comm.slowest(comm.time(|| run(SHORTEST_CHAIN))?)? / SHORTEST_CHAIN as f64;
-        let links = ((CHAIN_SECONDS / estimate) as usize).clamp(SHORTEST_CHAIN, self.slots.len() / bytes - 1);
-        let written = self.slots.slice(bytes..(links + 1) * bytes);
-        let chains = comm.time_runs(|| stream.poison(&written).and_then(|()| stream.sync()), || run(links))?;
-        self.damaged +=
-            comm.all_reduce(if self.partner.is_some() { self.count_damaged(&written)? } else { 0 }, |a, b| a + b)?;
-        let each = |seconds: Vec<f64>| seconds.into_iter().map(|seconds| seconds / links as f64).collect();
-        Ok((Timing::new(each(chains.sample_seconds), each(chains.rank_seconds)), links))
-    }
-
-    fn count_damaged(&self, written: &Buffer<u8>) -> Result<usize> {
-        let (payloads, bytes, mut damaged) = (self.payloads.each_ref().map(Buffer::read), self.payloads[0].len(), 0);
-        for start in (0..written.len()).step_by(self.landing.len()) {
-            let piece = written.slice(start..written.len().min(start + self.landing.len()));
-            let landing = self.landing.slice(..piece.len());
-            self.stream.copy(&piece, &landing)?;
-            self.stream.sync()?;
-            damaged += (1 + start / bytes..)
-                .zip(landing.read().chunks(bytes))
-                .filter(|(slot, found)| **found != *payloads[slot % 2])
-                .count();
-        }
-        Ok(damaged)
-    }
-
-    fn measure_reference(&mut self, reference: Reference) -> Result<(String, Timing)> {
-        let comm = self.job.comm();
-        if reference == Reference::PlainMpi {
-            return Ok((
-                "MPI_Sendrecv".into(),
-                self.measure(|out, into, partner| comm.plain_mpi_exchange(out, into, partner))?.0,
-            ));
-        }
-        let (outgoing, incoming) = (Buffer::on_host(self.payloads[0].len())?, Buffer::on_host(self.payloads[0].len())?);
-        let (timing, _) = self.measure(|out, into, partner| {
-            out.copy_now(&outgoing)?;
-            comm.plain_mpi_exchange(&outgoing, &incoming, partner)?;
-            incoming.copy_now(into)
-        })?;
-        Ok(("blocking staging".into(), timing))
+        let found = pairings(&[vec![0, 1, 2], vec![3, 4], vec![5]]).into_iter().map(pairs).collect_vec();
+        assert_eq!(
+            found,
+            [(true, vec![(0, 1), (3, 4)]), (true, vec![(0, 2)]), (false, vec![(0, 3), (1, 4)]), (false, vec![(0, 5)])]
+        );
     }
 }

@@ -10,7 +10,7 @@ pub fn measure(job: &Job<Gpu>, bytes: usize) -> Result<()> {
     job.require_memory("the host link test", Memory { device: bytes as f64, host: 3.0 * bytes as f64 })?;
     let (gpu, stream) = (&job.backend, job.backend.stream(Priority::Normal)?);
     let (sent, on_device, returned) = (gpu.alloc_pinned::<u8>(bytes)?, gpu.alloc(bytes)?, gpu.alloc_pinned(bytes)?);
-    super::exchange::payload(job.random().fork(job.comm().rank() as u64), bytes).copy_now(&sent)?;
+    super::chain::payload(job.random().fork(job.comm().rank() as u64), bytes).copy_now(&sent)?;
     returned.write().fill(0xff);
     stream.poison(&on_device)?;
     let (upload, download) = (|| stream.copy(&sent, &on_device), || stream.copy(&on_device, &returned));

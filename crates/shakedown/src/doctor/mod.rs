@@ -1,5 +1,6 @@
 //! `shakedown doctor`: is this job launched right, and how fast are its routes?
 
+mod chain;
 mod exchange;
 mod findings;
 mod host_link;
@@ -34,10 +35,7 @@ impl MiniApp for Doctor {
         if let Some(size) = self.sizes.iter().find(|size| !(1..=1 << 30).contains(*size)) {
             return Err(Error::input(format!("--sizes must be from 1 B to 1 GiB, not {}", ByteSize(*size as u64))));
         }
-        Ok(Plan {
-            reports_placement: true,
-            ..Plan::new(format!("its checks, and {} sizes on each route", self.sizes.len()), 1)
-        })
+        Ok(Plan::new(format!("its checks, and {} sizes on each route", self.sizes.len()), 1))
     }
 
     fn run(&self, job: AnyJob) -> Result<()> {
@@ -70,7 +68,9 @@ impl Doctor {
         if comm.is_in_process() {
             return all_pairs.iter().try_for_each(|pairs| pairs.sweep(job, &job.router, None, &self.sizes));
         }
-        let uses_ipc = comm.all_reduce(survey.ipc.values().any(Result::is_ok), |a, b| a || b)?;
+        let anywhere =
+            |works: bool| comm.all_reduce(survey.ipc.values().any(|ipc| ipc.is_ok() == works), |a, b| a || b);
+        let (uses_ipc, is_ipc_blocked) = (anywhere(true)?, anywhere(false)?);
         let plain_mpi = (survey.gpu_aware.answer == Answer::Yes).then_some(Reference::PlainMpi);
         // The route that is likeliest to crash goes last.
         let routes =
@@ -79,12 +79,15 @@ impl Doctor {
             routes.into_iter().filter(|(route, _)| options.forced.is_none_or(|forced| forced == *route))
         {
             for pairs in &all_pairs {
+                // Within a node GPU-aware MPI uses IPC too, and may abort where that is blocked.
+                let may_abort = pairs.within_node && is_ipc_blocked && options.forced.is_none();
+                let reference = reference.filter(|&reference| !may_abort || reference != Reference::PlainMpi);
                 match route {
                     Route::Ipc if uses_ipc && pairs.within_node => {
                         pairs.sweep(job, &job.router, reference, &self.sizes)?
                     }
                     Route::Ipc => {}
-                    Route::GpuAware if plain_mpi.is_none() => {}
+                    Route::GpuAware if plain_mpi.is_none() || may_abort => {}
                     _ => {
                         let router =
                             survey.router(comm, &job.backend, RouteOptions { forced: Some(route), ..options })?;
