@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use shakedown_backend::{Buffer, Error, Patience, Result};
+use smallvec::SmallVec;
 
 use crate::transport::{Request, Tag, Transport};
 
@@ -49,7 +50,7 @@ pub(crate) enum Direction {
 
 /// A message on its way.
 pub(crate) struct Message {
-    pieces: Vec<Box<dyn Request>>,
+    pieces: SmallVec<[Box<dyn Request>; 1]>,
     direction: Direction,
     peer: usize,
 }
@@ -110,7 +111,7 @@ impl Comm {
         format!("rank {peer} to {} {what}", if direction == Direction::Send { "receive" } else { "send" })
     }
 
-    /// One plain `MPI_Sendrecv`, with no time limit, as the reference that the routes are measured against.
+    /// One plain `MPI_Sendrecv`, as the reference that the routes are measured against.
     pub fn plain_mpi_exchange(&self, outgoing: &Buffer<u8>, incoming: &Buffer<u8>, peer: usize) -> Result<()> {
         assert!(outgoing.len() == incoming.len() && outgoing.len() <= CommOptions::LARGEST_SPLIT);
         self.0
@@ -132,6 +133,18 @@ impl Comm {
         };
         let pieces = (0..bytes.len().max(1)).step_by(split).map(post_piece).collect::<Result<_>>()?;
         Ok(Message { pieces, direction, peer })
+    }
+
+    /// Starts the last send of an exchange, after which this rank has nothing to do but wait.
+    pub(crate) fn post_last(&self, bytes: Buffer<u8>, peer: usize, tag: Tag) -> Result<Message> {
+        if bytes.len() > self.0.options.split_bytes {
+            return self.post(Direction::Send, &bytes, peer, tag);
+        }
+        Ok(Message {
+            pieces: self.0.transport.send_last(bytes, peer, tag)?.into_iter().collect(),
+            direction: Direction::Send,
+            peer,
+        })
     }
 
     /// Waits for messages, whose contents are `what`.

@@ -14,6 +14,8 @@ mod route;
 pub mod threads;
 mod timing;
 mod transport;
+#[cfg(feature = "mpi")]
+mod watchdog;
 
 pub use collectives::Shareable;
 pub use comm::{Comm, CommOptions};

@@ -11,6 +11,7 @@ use shakedown_backend::{BackendKind, Buffer, Error, Result};
 
 use crate::gpu_aware::{self, Signals};
 use crate::transport::{Request, Tag, Transport, tags, wrong_length};
+use crate::watchdog::Watchdog;
 use crate::{Comm, CommOptions};
 
 macro_rules! call {
@@ -54,7 +55,8 @@ impl World {
         let (mut rank, mut size) = (0, 0);
         call!(MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank))?;
         call!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size))?;
-        Ok((world, Comm::new(MpiTransport { rank: rank as usize, size: size as usize }, options, false)))
+        let watchdog = Watchdog::start(rank as usize, options.patience.limit)?;
+        Ok((world, Comm::new(MpiTransport { rank: rank as usize, size: size as usize, watchdog }, options, false)))
     }
 
     /// Ends MPI, together with every other rank.
@@ -88,6 +90,7 @@ pub(crate) fn query_gpu_support(kind: BackendKind) -> Option<(&'static str, bool
 struct MpiTransport {
     rank: usize,
     size: usize,
+    watchdog: Watchdog,
 }
 
 impl Transport for MpiTransport {
@@ -115,21 +118,34 @@ impl Transport for MpiTransport {
 
     fn exchange(&self, outgoing: &Buffer<u8>, incoming: &Buffer<u8>, peer: usize) -> Option<Result<()>> {
         let (from, to, count) = (outgoing.as_ptr().cast(), incoming.as_ptr().cast(), outgoing.len() as c_int);
-        let (peer, tag) = (peer as c_int, tags::COLLECTIVE.into());
-        Some(call!(MPI_Sendrecv(
-            from,
-            count,
-            ffi::RSMPI_UINT8_T,
-            peer,
-            tag,
-            to,
-            count,
-            ffi::RSMPI_UINT8_T,
-            peer,
-            tag,
-            ffi::RSMPI_COMM_WORLD,
-            ffi::RSMPI_STATUS_IGNORE
-        )))
+        let (rank, tag) = (peer as c_int, tags::COLLECTIVE.into());
+        Some(self.watchdog.guard(peer, || {
+            call!(MPI_Sendrecv(
+                from,
+                count,
+                ffi::RSMPI_UINT8_T,
+                rank,
+                tag,
+                to,
+                count,
+                ffi::RSMPI_UINT8_T,
+                rank,
+                tag,
+                ffi::RSMPI_COMM_WORLD,
+                ffi::RSMPI_STATUS_IGNORE
+            ))
+        }))
+    }
+
+    /// A message this short goes without waiting for its receiver, and Open MPI's blocking call is the faster for it.
+    fn send_last(&self, bytes: Buffer<u8>, to: usize, tag: Tag) -> Result<Option<Box<dyn Request>>> {
+        const SHORT_BYTES: usize = 4096;
+        if bytes.len() > SHORT_BYTES {
+            return self.send(bytes, to, tag).map(Some);
+        }
+        let (data, count) = (bytes.as_ptr().cast(), bytes.len() as c_int);
+        let send = || call!(MPI_Send(data, count, ffi::RSMPI_UINT8_T, to as c_int, tag.into(), ffi::RSMPI_COMM_WORLD));
+        self.watchdog.guard(to, send).map(|()| None)
     }
 
     fn probe(&self, tag: Tag) -> Result<Option<usize>> {

@@ -21,6 +21,10 @@ pub(crate) trait Transport {
     fn size(&self) -> usize;
     fn send(&self, bytes: Buffer<u8>, to: usize, tag: Tag) -> Result<Box<dyn Request>>;
     fn receive(&self, bytes: Buffer<u8>, from: usize, tag: Tag) -> Result<Box<dyn Request>>;
+    /// Like `send`, but it may block until the message is on its way, where that is faster.
+    fn send_last(&self, bytes: Buffer<u8>, to: usize, tag: Tag) -> Result<Option<Box<dyn Request>>> {
+        self.send(bytes, to, tag).map(Some)
+    }
     /// The transport's own blocking exchange, if it has one.
     fn exchange(&self, outgoing: &Buffer<u8>, incoming: &Buffer<u8>, peer: usize) -> Option<Result<()>>;
     /// The sender of a message with this tag that nothing has received yet.

@@ -5,6 +5,7 @@
 mod config;
 mod devices;
 mod flags;
+mod introduction;
 mod job;
 mod memory;
 mod process;

@@ -30,6 +30,8 @@ impl MiniApp for Faulty {
             ("error", 2) | ("error-everywhere", _) => return Err(Error::runtime("the planted fault")),
             ("panic", 2) => panic!("the planted fault"),
             ("hang", 5) => std::thread::sleep(Duration::from_secs(600)),
+            ("blocked", 0) => comm.plain_mpi_exchange(&vec![0].into(), &vec![0].into(), 1)?,
+            ("blocked", _) => std::thread::sleep(Duration::from_secs(600)),
             ("killed", 2) => raise(SIGKILL)?,
             ("stopped", 2) => raise(SIGSTOP)?,
             ("interrupted", 2) => raise(SIGINT)?,
@@ -112,6 +114,11 @@ mod under_mpi {
     fn a_killed_or_stopped_rank_ends_the_job() {
         assert_ne!(run(Ranks::Mpi(3), "killed").status, Some(0));
         run(Ranks::Mpi(3), "stopped --timeout 3").expect(3, "waiting for rank 2 to");
+    }
+
+    #[test]
+    fn a_blocking_mpi_call_has_the_time_limit_too() {
+        run(Ranks::Mpi(2), "blocked --timeout 3").expect(3, "rank 0: gave up after 3 s (--timeout) waiting for rank 1");
     }
 
     #[test]

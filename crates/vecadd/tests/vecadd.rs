@@ -86,7 +86,7 @@ fn what_cannot_run_gives_one_message_and_its_status() {
         VECADD.run(ranks, "--size 1x").expect(2, "is not a size");
         VECADD.run(ranks, "--output /nonexistent/results.jsonl").expect(2, "cannot write results to /nonexistent");
         VECADD.run(ranks, "--nogpus --route ipc").expect(2, "--route ipc is not available");
-        Outcome::of(VECADD.command(ranks, "--gpus").env("CUDA_VISIBLE_DEVICES", "").env("HIP_VISIBLE_DEVICES", ""))
+        Outcome::of(VECADD.command(ranks, "--gpus").env("CUDA_VISIBLE_DEVICES", "").env("HIP_VISIBLE_DEVICES", "-1"))
             .expect(3, "a GPU was asked for");
     }
     VECADD.run(Ranks::Default, "--gpus --backend cpu").expect(2, "--gpus and --backend cpu conflict");

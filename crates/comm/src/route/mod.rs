@@ -22,6 +22,7 @@ use carrier::{Carrier, Lane, Shipment};
 pub use choice::{Route, RouteOptions, RouteSurvey};
 use itertools::Itertools;
 use shakedown_backend::{Buffer, Patience, Result, Stream};
+use smallvec::SmallVec;
 
 use crate::Comm;
 use crate::collectives::{tree_children, tree_parent};
@@ -166,11 +167,22 @@ impl<S: Stream> Router<S> {
         stream: Option<&S>,
     ) -> Result<()> {
         stream.map_or(Ok(()), S::sync)?;
-        let mut messages = Vec::with_capacity(sends.len() + receives.len());
-        for (direction, transfers) in [(Direction::Receive, receives), (Direction::Send, sends)] {
-            for (peer, buffer) in transfers.iter().filter(|(_, buffer)| !buffer.is_empty()) {
-                messages.push(self.comm.post(direction, &buffer.cast(), *peer, self.next_tag(direction, *peer)?)?);
-            }
+        let mut messages = SmallVec::<[_; 4]>::new();
+        for (peer, buffer) in receives.iter().filter(|(_, buffer)| !buffer.is_empty()) {
+            messages.push(self.comm.post(
+                Direction::Receive,
+                &buffer.cast(),
+                *peer,
+                self.next_tag(Direction::Receive, *peer)?,
+            )?);
+        }
+        let mut sends = sends.iter().filter(|(_, buffer)| !buffer.is_empty()).peekable();
+        while let Some((peer, buffer)) = sends.next() {
+            let (bytes, tag) = (buffer.cast(), self.next_tag(Direction::Send, *peer)?);
+            messages.push(match sends.peek() {
+                Some(_) => self.comm.post(Direction::Send, &bytes, *peer, tag)?,
+                None => self.comm.post_last(bytes, *peer, tag)?,
+            });
         }
         self.comm.complete_with(self.patience, messages, "its part of an exchange")
     }

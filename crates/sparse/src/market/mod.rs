@@ -3,6 +3,7 @@
 mod body;
 mod header;
 mod lines;
+mod write;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::path::Path;
 use header::{Field, Header, Layout, Symmetry};
 use shakedown_backend::{Error, Result, Scalar, ScalarType};
 use shakedown_comm::Comm;
+pub use write::write_vector;
 
 use crate::entries::{self, Entry};
 use crate::{Csr, Partition, Shape};
@@ -177,25 +179,4 @@ impl MarketFile {
         });
         fault.map_or(Ok(()), |message| Err(self.error((0, message))))
     }
-}
-
-/// Called by every rank with its part of a vector. The lead writes it as an array, with digits enough to round-trip.
-pub fn write_vector<T: Scalar>(comm: &Comm, path: &Path, part: &[T]) -> Result<()> {
-    use std::io::Write;
-    let parts = comm.gather(bytemuck::cast_slice::<T, u8>(part).to_vec())?.unwrap_or_default();
-    let write = || {
-        let mut file = std::io::BufWriter::new(File::create(path)?);
-        let (field, bytes) =
-            (if T::TYPE.is_complex() { "complex" } else { "real" }, parts.iter().map(Vec::len).sum::<usize>());
-        writeln!(file, "%%MatrixMarket matrix array {field} general\n{} 1", bytes / size_of::<T>())?;
-        let digits =
-            |number: f64| if T::TYPE.is_double() { format!("{number:e}") } else { format!("{:e}", number as f32) };
-        for value in parts.iter().flat_map(|part| part.chunks(size_of::<T>())).map(bytemuck::pod_read_unaligned::<T>) {
-            let imaginary = if T::TYPE.is_complex() { format!(" {}", digits(value.im())) } else { String::new() };
-            writeln!(file, "{}{imaginary}", digits(value.re()))?;
-        }
-        file.flush()
-    };
-    comm.on_lead(|| write().map_err(|error| Error::runtime(format!("cannot write {}: {error}", path.display()))))
-        .map(drop)
 }

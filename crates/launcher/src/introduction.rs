@@ -1,0 +1,90 @@
+//! What a run says about itself before its first result.
+
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use itertools::Itertools;
+use shakedown_backend::gpu::Runtime;
+use shakedown_backend::{Result, host};
+use shakedown_comm::Comm;
+use shakedown_comm::placement::Topic;
+use shakedown_report::{FORMAT, Record};
+
+use crate::settings::Settings;
+use crate::{COMMIT, Layout, MiniApp, Rank, VERSION};
+
+fn mpi_library(comm: &Comm) -> Option<String> {
+    #[cfg(feature = "mpi")]
+    let library = Some(shakedown_comm::mpi::library());
+    #[cfg(not(feature = "mpi"))]
+    let library = None;
+    library.filter(|_| !comm.is_in_process())
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Writes the run record, the three header lines, and any warnings about the launch.
+pub(crate) fn introduce<A: MiniApp>(
+    settings: &Settings<A>,
+    rank: &Rank,
+    layout: &Layout,
+    threads: usize,
+) -> Result<()> {
+    let (library, driver) = (mpi_library(rank.comm()), Runtime::load(layout.backend).and_then(Runtime::version).ok());
+    let places = layout.views.iter().zip(&layout.seats).enumerate().map(|(number, (view, seat))| {
+        let device = seat.device.as_ref().map(|device| {
+            Record::default().with_fields(device).with("near_cores", host::format_list(&device.near_cores))
+        });
+        let place = Record::default()
+            .with("rank", number)
+            .with("host", &view.host)
+            .with("cores", host::format_list(&view.cores));
+        place.with("numa_nodes", &view.numa_nodes).with("device", device)
+    });
+    let record = Record::new("run")
+        .with("format", FORMAT)
+        .with("app", A::NAME)
+        .with("command", &settings.command_line)
+        .with("version", VERSION)
+        .with("commit", COMMIT)
+        .with("unix_time", SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
+        .with("config", settings.resolved.iter().map(|(key, (value, _))| (key, value)).collect::<BTreeMap<_, _>>())
+        .with("backend", layout.backend)
+        .with("driver", &driver)
+        .with("mpi_library", &library)
+        .with("threads", threads)
+        .with("ranks", places.collect_vec());
+    rank.write(&record)?;
+
+    let gpus =
+        layout.views.iter().zip(&layout.seats).filter_map(|(view, seat)| Some((&view.host, seat.device.as_ref()?)));
+    let gpus = gpus
+        .unique_by(|(host, device)| (*host, &device.uuid))
+        .map(|(_, device)| &device.name)
+        .sorted()
+        .dedup_with_count();
+    let devices = match (&driver, &layout.why_no_gpu) {
+        (Some(driver), _) => {
+            format!(": {} ({driver})", gpus.map(|(count, name)| format!("{count} x {name}")).join(", "))
+        }
+        (None, Some(_)) => " (auto found no GPU)".into(),
+        (None, None) => String::new(),
+    };
+    let (size, nodes) = (layout.views.len(), layout.views.iter().map(|view| &view.host).unique().count());
+    let ranks = match library {
+        Some(library) => format!("{} on {} ({library})", counted(size, "MPI rank"), counted(nodes, "node")),
+        None => counted(size, "in-process rank"),
+    };
+    rank.say(format!("% {} {VERSION}, commit {COMMIT}", A::NAME))?;
+    rank.say(format!("% input: {}", settings.command_line.join(" ")))?;
+    rank.say(format!("% {ranks}, {} each, backend {}{devices}", counted(threads, "thread"), layout.backend))?;
+
+    // Unbound ranks are mpirun's default, and divide their cores, so only `shakedown doctor` mentions them.
+    let verdicts = || layout.verdicts.iter().filter(|verdict| verdict.topic != Topic::OverlappingCores);
+    for verdict in verdicts().unique_by(|verdict| verdict.topic) {
+        rank.warn_of(verdict, verdicts().filter(|other| other.topic == verdict.topic).count() - 1);
+    }
+    Ok(())
+}
