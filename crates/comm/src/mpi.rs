@@ -64,8 +64,10 @@ impl World {
         drop(ManuallyDrop::into_inner(self.universe));
     }
 
-    /// Ends every rank now.
+    /// Ends every rank.
     pub fn abort(self, status: u8) -> ! {
+        // MPICH's launcher drops output that it has not yet forwarded, such as the reason for the abort.
+        std::thread::sleep(std::time::Duration::from_millis(500));
         let _ = call!(MPI_Abort(ffi::RSMPI_COMM_WORLD, status.into()));
         std::process::exit(status.into())
     }

@@ -31,8 +31,9 @@ pub struct Case {
     pub uplo: Uplo,
     /// For a solver, m = n, and k is the number of right-hand sides.
     pub dim: Dim,
-    /// `None` leaves it to [`Setup`].
+    /// `None` leaves these two to [`Setup`].
     pub nb: Option<usize>,
+    pub grid: Option<(usize, usize)>,
     pub lookahead: usize,
 }
 

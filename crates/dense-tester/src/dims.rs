@@ -28,6 +28,9 @@ fn too_many() -> String {
 
 /// One number, or `start:end:step` with the end included. An omitted step equals the start.
 pub fn range(text: &str) -> Result<Sweep<usize>, String> {
+    if matches!(text.trim().as_bytes(), [b'0', b'0'..=b'9', ..]) {
+        return Err("commas separate the items of a list, so write 10000 or 10k, not 10,000".into());
+    }
     let (start, end, step) = match text.split(':').map(values::count).collect::<Result<Vec<_>, _>>()?[..] {
         [only] => (only, only, 1),
         [start, end] => (start, end, start),
@@ -84,6 +87,6 @@ mod tests {
         assert_eq!(sizes("10:30:20x5"), [[10, 5, 5], [30, 5, 5]]);
         assert_eq!(sizes("1:2x3:4:1x1Ki"), [[1, 3, 1024], [2, 4, 1024]]);
         assert_eq!(sizes("1:2*3:4:1*5"), [[1, 3, 5], [1, 4, 5], [2, 3, 5], [2, 4, 5]]);
-        assert!(["", "5:1", "0:9", "1x2x3x4", "1:1e9:1", "1x2*3", "-4"].iter().all(|text| dims(text).is_err()));
+        assert!(["", "5:1", "0:9", "1x2x3x4", "1:1e9:1", "1x2*3", "-4", "000"].iter().all(|text| dims(text).is_err()));
     }
 }

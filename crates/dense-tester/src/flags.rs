@@ -41,9 +41,9 @@ pub struct DenseTester {
     /// Panels that may run ahead of the trailing update
     #[arg(long, value_delimiter = ',', value_parser = dims::range, default_value = "1")]
     lookahead: Vec<Sweep<usize>>,
-    /// The process grid [default: the squarest with P <= Q]
-    #[arg(long, value_name = "PxQ", value_parser = grid)]
-    pub grid: Option<(usize, usize)>,
+    /// Process grids, all of one size [default: the squarest with P <= Q]
+    #[arg(long, value_name = "PxQ", value_delimiter = ',', value_parser = grid)]
+    pub grid: Vec<(usize, usize)>,
     /// Whether ranks count down the grid's columns or along its rows
     #[arg(long, value_name = "c|r", value_parser = grid_order, default_value = "c")]
     grid_order: GridOrder,
@@ -102,14 +102,23 @@ impl DenseTester {
             if self.dim.is_empty() { dims::dims(default_dim).map_err(Error::input)?.0 } else { flatten(&self.dim) };
         let nbs = if self.nb.is_empty() { vec![None] } else { flatten(&self.nb).into_iter().map(Some).collect() };
         let (types, nrhs, lookaheads) = (common.types_or(ScalarType::D), flatten(&self.nrhs), flatten(&self.lookahead));
+        let grids = if self.grid.is_empty() { vec![None] } else { self.grid.iter().copied().map(Some).collect() };
         let cases_of = |routine: Routine| {
             // gemm has no triangle and no right-hand sides to sweep.
             let relevant = if routine == Routine::Gemm { 1 } else { usize::MAX };
-            iproduct!(&types, self.uplo.iter().take(relevant), &dims, nrhs.iter().take(relevant), &nbs, &lookaheads)
-                .map(move |(&scalar, &uplo, &dim, &nrhs, &nb, &lookahead)| {
-                    let dim = if routine == Routine::Gemm { dim } else { Dim { m: dim.n, n: dim.n, k: nrhs } };
-                    Case { routine, scalar, uplo, dim, nb, lookahead }
-                })
+            iproduct!(
+                &types,
+                self.uplo.iter().take(relevant),
+                &dims,
+                nrhs.iter().take(relevant),
+                &nbs,
+                &grids,
+                &lookaheads
+            )
+            .map(move |(&scalar, &uplo, &dim, &nrhs, &nb, &grid, &lookahead)| {
+                let dim = if routine == Routine::Gemm { dim } else { Dim { m: dim.n, n: dim.n, k: nrhs } };
+                Case { routine, scalar, uplo, dim, nb, grid, lookahead }
+            })
         };
         let cases: Vec<_> = self.routines().into_iter().flat_map(cases_of).take(MOST_CASES + 1).collect();
         if cases.len() > MOST_CASES {
@@ -120,7 +129,7 @@ impl DenseTester {
     }
 
     pub fn setup(&self, case: &Case, backend: BackendKind, comm: &Comm) -> Setup {
-        let (p, q) = self.grid.unwrap_or(Grid::squarest(comm.size()));
+        let (p, q) = case.grid.unwrap_or(Grid::squarest(comm.size()));
         // Larger tiles make faster updates but longer panels, which a large matrix has the work to hide.
         let nb = case.nb.unwrap_or(match (backend, case.dim.n / p.max(q)) {
             (BackendKind::Cpu, ..1000) => 128,

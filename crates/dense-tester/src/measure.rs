@@ -52,13 +52,11 @@ pub fn measure<B: VendorSolvers<Stream: DenseKernels>, T: Scalar>(
     if job.flags().reference && vendor.is_none() {
         job.warn(format!("the {} backend has no solver library to compare {case} with", job.backend.kind()));
     }
-    let progress = job.progress(&case.to_string(), 1 + vendor.iter().len());
     let run = |whose, grid| match case.routine {
         Routine::Gemm => bench.gemm::<T>(whose, grid),
         Routine::Potrf | Routine::Posv => bench.cholesky::<T>(whose, grid),
     };
     let (start, ours) = (Instant::now(), run(Whose::Ours, setup.grid)?);
-    progress.advance();
     // The lead now does alone what all ranks shared, perhaps more slowly, while the others wait.
     let extra_time = start.elapsed().mul_f64(10.0 * job.comm().size() as f64);
     let reference =

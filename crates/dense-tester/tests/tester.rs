@@ -48,6 +48,12 @@ fn lookahead_works_on_every_route_and_an_uneven_grid() {
 }
 
 #[test]
+fn grids_are_swept_and_set_the_ranks() {
+    let results = TESTER.passes(Ranks::Default, "--dim 40 --nb 8 --grid 1x2 --grid 2x1 posv");
+    assert_eq!(results.iter().map(|result| &result["grid"]).collect::<Vec<_>>(), ["1x2", "2x1"]);
+}
+
+#[test]
 fn a_failed_check_and_an_unchecked_run_say_so() {
     let failed = TESTER.run(Ranks::Threads(2), "--dim 100 --tol 0 posv");
     failed.expect(1, "");
@@ -73,6 +79,8 @@ fn a_case_that_is_too_large_is_skipped_and_the_sweep_goes_on() {
 #[test]
 fn bad_flags_are_refused_by_name() {
     TESTER.run(Ranks::Default, "--target d --backend cpu posv").expect(2, "--target and --backend cpu conflict");
+    TESTER.run(Ranks::Default, "--dim 10,000 posv").expect(2, "write 10000 or 10k");
+    TESTER.run(Ranks::Default, "--grid 1x2,2x2 posv").expect(2, "the same number of ranks");
     TESTER.run(Ranks::Default, "heev").expect(2, "invalid value 'heev'");
     TESTER.run(Ranks::Default, "--nb 0 posv").expect(2, "must be at least 1");
     TESTER.run(Ranks::Default, "--dim 1:9999:1 --nb 1:9999:1 posv").expect(2, "at most 100000 cases");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, ValueEnum};
 use shakedown_backend::{BackendKind, Error, Patience, ScalarType};
+use shakedown_comm::launch::Launch;
 use shakedown_comm::placement::{Policy, Topic};
 use shakedown_comm::{CommOptions, Route, RouteOptions};
 
@@ -154,17 +155,23 @@ impl Common {
         RouteOptions { forced, gpu_aware, chunk_bytes: self.chunk_size }
     }
 
-    /// Refuses to write `--output`, or a program's own `output` flag and file, over an input or over each other.
-    pub fn check_distinct_files(
-        &self,
-        inputs: &[Option<&PathBuf>],
-        output: Option<(&str, &PathBuf)>,
-    ) -> Result<(), Error> {
+    /// Refuses to write `--output`, or a program's own `output` flag and file, over an input, over each other, or
+    /// into a folder that is not there.
+    pub fn check_outputs(&self, inputs: &[Option<&PathBuf>], output: Option<(&str, &PathBuf)>) -> Result<(), Error> {
         let identity =
             |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
         let mut taken: Vec<_> = inputs.iter().copied().chain([self.config.as_ref()]).flatten().collect();
         for (flag, path) in self.output.iter().map(|path| ("--output", path)).chain(output) {
-            if taken
+            let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
+            // Only the first rank writes, and other nodes may not have its folders.
+            if !has_folder && Launch::detect().is_none_or(|launch| launch.rank == 0) {
+                return Err(Error::input(format!(
+                    "cannot write results to {}: there is no such folder",
+                    path.display()
+                )));
+            } else if flag != "--output" && path.as_os_str() == "-" {
+                return Err(Error::input(format!("{flag} needs the name of a file")));
+            } else if taken
                 .iter()
                 .any(|other| *other == path || identity(path).is_some_and(|file| identity(other) == Some(file)))
             {

@@ -8,7 +8,7 @@ use shakedown_backend::gpu::Runtime;
 use shakedown_backend::{Result, host};
 use shakedown_comm::Comm;
 use shakedown_comm::placement::Topic;
-use shakedown_report::{FORMAT, Record};
+use shakedown_report::{FORMAT, Record, counted};
 
 use crate::settings::Settings;
 use crate::{COMMIT, Layout, MiniApp, Rank, VERSION};
@@ -19,10 +19,6 @@ fn mpi_library(comm: &Comm) -> Option<String> {
     #[cfg(not(feature = "mpi"))]
     let library = None;
     library.filter(|_| !comm.is_in_process())
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Writes the run record, the three header lines, and any warnings about the launch.

@@ -69,7 +69,7 @@ fn print(is_first: bool, text: &str) -> Result<u8> {
 }
 
 fn dry_run<A: MiniApp>(settings: &Settings<A>) -> Result<String> {
-    if let Some(ranks) = Launch::detect().and_then(|launch| launch.tasks).or(settings.common.ranks) {
+    if let Some(ranks) = Launch::detect().and_then(|launch| launch.tasks).or(settings.typed_ranks()) {
         settings.check_ranks(ranks)?;
     }
     let rows = settings.resolved.iter().map(|(key, (value, origin))| [key.clone(), value.clone(), origin.clone()]);

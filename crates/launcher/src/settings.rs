@@ -93,11 +93,22 @@ pub(crate) fn resolve<A: MiniApp>(arguments: &[OsString]) -> Result<Request<A>> 
     let matches = command.try_get_matches_from(arguments).map_err(bad_flags)?;
     let app = A::from_arg_matches(&matches).map_err(bad_flags)?;
     let mut common = Common::from_arg_matches(&matches).map_err(bad_flags)?;
-    common.backend = merge_backend(common.backend, app.backend_flag(), &origins)?;
-    common.check_distinct_files(&[], None)?;
+    let mut resolved = describe(&all_flags, &matches, &origins);
+    if let Some((flag, choice)) = app.backend_flag() {
+        let merged = merge_backend(common.backend, flag, choice, &origins)?;
+        // The record of the settings leaves out whichever of the two lost.
+        if merged != common.backend {
+            resolved.remove("backend");
+        } else if merged != choice
+            && (choice != BackendChoice::Gpu || !matches!(merged, BackendChoice::Cuda | BackendChoice::Hip))
+        {
+            resolved.remove(flag);
+        }
+        common.backend = merged;
+    }
+    common.check_outputs(&[], None)?;
     let plan = app.plan(&common)?;
     let command_line = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
-    let resolved = describe(&all_flags, &matches, &origins);
     Ok(Request::Run(Box::new(Settings { app, common, plan, command_line, resolved })))
 }
 
@@ -126,7 +137,9 @@ fn check_entry<'a>(entry: &Entry, allowed: &Command, command: &'a Command) -> Re
             Err(format!("`{key}` must be true or false"))
         };
     }
-    if values.len() != 1 && arg.get_value_delimiter().is_none() {
+    if values.is_empty() {
+        return Err(format!("`{key}` is an empty list"));
+    } else if values.len() > 1 && arg.get_value_delimiter().is_none() {
         return Err(format!("`{key}` takes one value"));
     }
     let as_flag = |value: &String| {
@@ -143,10 +156,10 @@ fn check_entry<'a>(entry: &Entry, allowed: &Command, command: &'a Command) -> Re
 /// Reconciles `--backend` with a program's own spelling of it.
 fn merge_backend(
     backend: BackendChoice,
-    own: Option<(&str, BackendChoice)>,
+    flag: &str,
+    choice: BackendChoice,
     origins: &BTreeMap<String, Origin>,
 ) -> Result<BackendChoice> {
-    let Some((flag, choice)) = own else { return Ok(backend) };
     let level = |id: &str| origins.get(id).map_or(usize::MAX, |origin| origin.level);
     match (backend, choice) {
         (BackendChoice::Auto, _) if level(flag) <= level("backend") => Ok(choice),
@@ -177,16 +190,18 @@ fn describe(
 impl<A> Settings<A> {
     /// The number of in-process ranks, on a host with this many GPUs.
     pub fn ranks_alone(&self, gpus: usize) -> usize {
-        self.common
-            .ranks
-            .or(self.plan.exact_ranks.map(|ranks| ranks.min(MOST_RANKS)))
-            .unwrap_or(gpus.max(self.plan.least_ranks))
+        let implied = self.plan.exact_ranks.map(|ranks| ranks.min(MOST_RANKS));
+        self.typed_ranks().or(implied).or(self.common.ranks).unwrap_or(gpus.max(self.plan.least_ranks))
+    }
+
+    /// `--ranks`, unless it comes from a file, where it is only a default.
+    pub fn typed_ranks(&self) -> Option<usize> {
+        self.common.ranks.filter(|_| self.resolved["ranks"].1 == COMMAND_LINE)
     }
 
     /// Checks the real number of ranks against what the flags ask for.
     pub fn check_ranks(&self, ranks: usize) -> Result<()> {
-        let typed = self.common.ranks.filter(|_| self.resolved["ranks"].1 == COMMAND_LINE);
-        match (typed, self.plan.exact_ranks) {
+        match (self.typed_ranks(), self.plan.exact_ranks) {
             (Some(typed), _) if typed != ranks => Err(Error::input(format!(
                 "--ranks {typed} is for in-process ranks, but the launcher has started {ranks}: leave it out"
             ))),

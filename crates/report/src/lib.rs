@@ -9,5 +9,5 @@ mod timing;
 pub use progress::Progress;
 pub use record::{FORMAT, Record, Status};
 pub use results_file::ResultsFile;
-pub use table::{Table, aligned, duration, scientific};
+pub use table::{Table, aligned, counted, duration, scientific};
 pub use timing::{Timing, median};

@@ -14,12 +14,16 @@ impl Progress {
 
     pub fn new(label: &str, steps: usize) -> Self {
         let style =
-            ProgressStyle::with_template("{msg} [{bar:30}] {pos}/{len} {elapsed}").expect("the template is valid");
+            ProgressStyle::with_template("{msg} [{wide_bar}] {pos}/{len} {elapsed}").expect("the template is valid");
         let bar = ProgressBar::new(steps as u64).with_style(style.progress_chars("=> ")).with_message(label.to_owned());
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(500));
         }
         Self(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    pub fn set_done(&self, steps: usize) {
+        self.0.set_position(steps as u64);
     }
 
     pub fn advance(&self) {

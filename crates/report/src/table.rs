@@ -30,6 +30,11 @@ pub fn aligned<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
+/// Such as `1 rank` or `2 ranks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Three or four digits and a unit, such as `12.3 us`.
 pub fn duration(seconds: f64) -> String {
     let (value, unit) = match seconds {

@@ -83,7 +83,12 @@ impl<T: Scalar> Checker<T> {
                 findings.error = max_or_nan(findings.error, error);
                 let is_within_bound = error <= (columns.len() + 2) as f64 * rounding;
                 if !is_within_bound && findings.first_bad.is_none() {
-                    findings.first_bad = Some(format!("row {} is {found}, not {expected}", self.first_row + row + 1));
+                    let what = if size(expected).is_finite() {
+                        format!("is {found}, not {expected}")
+                    } else {
+                        format!("overflows type {}", T::TYPE)
+                    };
+                    findings.first_bad = Some(format!("row {} {what}", self.first_row + row + 1));
                 }
             }
             findings

@@ -82,6 +82,9 @@ impl SpmvBrute {
 
     fn run_on<B: VendorProducts<Stream: SparseKernels>>(&self, job: &Job<B>) -> Result<()> {
         let inputs = job.comm().agree(self.open(job.flags()))?;
+        if self.command == Command::Search && job.flags().reference {
+            job.warn("a search has no reference; `spmv-brute run` does");
+        }
         inputs.types.iter().try_for_each(|&scalar| {
             with_scalar!(scalar, T => {
                 let problem = Problem::<B, T>::new(job, &inputs.matrix, self.matrix.display().to_string())?;
@@ -98,14 +101,14 @@ impl MiniApp for SpmvBrute {
     const NAME: &str = "spmv-brute";
 
     fn plan(&self, common: &Common) -> Result<Plan> {
-        if self.command == Command::Search && (self.x.is_some() || self.write_y.is_some() || common.reference) {
-            return Err(Error::input("--x, --write-y and --ref y are for `spmv-brute run`, not for a search"));
+        if self.command == Command::Search && (self.x.is_some() || self.write_y.is_some()) {
+            return Err(Error::input("--x and --write-y are for `spmv-brute run`, not for a search"));
         }
         let Inputs { matrix, types, .. } = self.open(common)?;
         if self.write_y.is_some() && types.len() > 1 {
             return Err(Error::input("--write-y has room for one result, so it needs one --type"));
         }
-        common.check_distinct_files(
+        common.check_outputs(
             &[Some(&self.matrix), self.x.as_ref()],
             self.write_y.as_ref().map(|path| ("--write-y", path)),
         )?;

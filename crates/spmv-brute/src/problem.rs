@@ -124,7 +124,7 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> {
 
     /// Called by every rank.
     pub fn report(&self, command: &str, findings: &Findings, timing: &Timing, more: Record) -> Result<()> {
-        findings.first_bad.iter().for_each(|what| self.job.warn(format!("the product is wrong: {what}")));
+        findings.first_bad.iter().for_each(|what| self.job.warn(format!("the check failed: {what}")));
         let record =
             Record::default().with("command", command).with_fields(&self.description).with("error", findings.error);
         let record = record.with_fields(timing).with("gflops", self.gflops(timing)).with_fields(more);

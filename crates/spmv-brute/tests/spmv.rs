@@ -76,7 +76,7 @@ fn a_product_that_overflows_fails_its_check() {
     let folder =
         in_folder_with(&[("a.mtx", "%%MatrixMarket matrix coordinate real general\n1 4 1\n1 4 3e38\n"), ("x.mtx", X)]);
     Outcome::of(SPMV.command(Ranks::Default, "run --type s --matrix a.mtx --x x.mtx").current_dir(&folder))
-        .expect(1, "row 1 is inf");
+        .expect(1, "row 1 overflows type s");
 }
 
 #[test]
@@ -94,6 +94,7 @@ fn bad_input_gives_one_message_and_loses_nothing() {
         run(ranks, "--matrix huge.mtx").expect(2, "not enough memory");
         run(ranks, "--matrix stencil27:9000").expect(3, "not enough memory");
     }
+    run(Ranks::Default, "run --write-y nowhere/y.mtx --dry-run").expect(2, "there is no such folder");
     run(Ranks::Default, "--matrix bnad:100").expect(2, "is not a file, nor one of band:ROWS");
     run(Ranks::Default, "--matrix a.mtx --type d").expect(2, "needs --type c or z");
     run(Ranks::Default, "run --matrix a.mtx --x a.mtx").expect(2, "a vector of 4 elements is needed");

@@ -19,17 +19,25 @@ pub fn on_gpu() -> bool {
     backend() != "cpu"
 }
 
-/// Evaluates `$body` with `$device` bound to the backend under test. A missing GPU fails the test.
+/// The first GPU of the backend under test, with the given `Patience`. A missing GPU fails the test.
+#[macro_export]
+macro_rules! gpu {
+    ($patience:expr) => {{
+        use shakedown_backend::BackendKind::{Cuda, Hip};
+        let runtime =
+            shakedown_backend::gpu::Runtime::load(if $crate::backend() == "hip" { Hip } else { Cuda }).unwrap();
+        let portable = std::env::var_os("SHAKEDOWN_TEST_PORTABLE").is_some();
+        let options = shakedown_backend::gpu::GpuOptions { portable, patience: $patience };
+        runtime.open(runtime.devices().unwrap().remove(0), options).unwrap()
+    }};
+}
+
+/// Evaluates `$body` with `$device` bound to the backend under test.
 #[macro_export]
 macro_rules! with_backend {
     ($device:ident => $body:expr) => {
         if $crate::on_gpu() {
-            use shakedown_backend::BackendKind::{Cuda, Hip};
-            let kind = if $crate::backend() == "hip" { Hip } else { Cuda };
-            let runtime = shakedown_backend::gpu::Runtime::load(kind).unwrap();
-            let portable = std::env::var_os("SHAKEDOWN_TEST_PORTABLE").is_some();
-            let options = shakedown_backend::gpu::GpuOptions { portable, ..Default::default() };
-            let $device = runtime.open(runtime.devices().unwrap().remove(0), options).unwrap();
+            let $device = $crate::gpu!(Default::default());
             $body
         } else {
             let $device = shakedown_backend::cpu::Cpu::new(2);

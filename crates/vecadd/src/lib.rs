@@ -54,6 +54,9 @@ impl Vecadd {
     }
 
     fn run_on<B: Backend<Stream: VectorKernels + VendorKernels>>(&self, job: &Job<B>) -> Result<()> {
+        if self.mode == Mode::Server && job.flags().reference {
+            job.warn("server mode has no reference; --mode local does");
+        }
         job.flags().types_or(ScalarType::S).into_iter().try_for_each(|scalar| {
             with_scalar!(scalar, T => match self.mode {
                 Mode::Server => server::run::<B, T>(job, self.elements(scalar)),
@@ -73,9 +76,9 @@ impl MiniApp for Vecadd {
                 "--size is less than one element of type {scalar}: give a unit, as in 1GiB"
             )));
         }
-        if self.mode == Mode::Server && (self.kernel != [Kernel::Add] || common.reference) {
+        if self.mode == Mode::Server && self.kernel != [Kernel::Add] {
             return Err(Error::input(
-                "server mode only adds, and has no reference: --kernel and --ref y need --mode local",
+                "server mode only adds: other kernels, from --kernel or a config file, need --mode local",
             ));
         }
         let vectors =

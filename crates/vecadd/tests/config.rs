@@ -28,7 +28,8 @@ fn a_flag_beats_the_run_file_which_beats_the_machine_file() {
     assert!(setting(&outcome, "backend").unwrap().starts_with("auto the built-in local.toml:"));
     assert_eq!(setting(&outcome, "timeout").unwrap(), "300 the default");
     assert_eq!(setting(&outcome, "size"), None, "--elements overrules it");
-    dry_run("[run]\nbackend = 'cuda'", "--nogpus").expect(0, "");
+    assert_eq!(setting(&dry_run("[run]\nbackend = 'cuda'", "--nogpus"), "backend"), None);
+    assert_eq!(setting(&dry_run("[vecadd]\ngpus = true", "--backend cpu"), "gpus"), None);
 }
 
 #[test]

@@ -216,3 +216,18 @@ fn a_stuck_transfer_says_what_it_waited_for() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_on_one_gpu_gives_up_on_a_signal_that_never_comes() {
+    let gpu = shakedown_testing::gpu!(Patience::default());
+    let (stream, counter) = (gpu.stream(Priority::Normal).unwrap(), gpu.upload(vec![1]).unwrap());
+    let fuse = Fuse { limit: Duration::from_millis(20), blown: gpu.alloc_pinned(1).unwrap() };
+    fuse.blown.write()[0] = 0;
+    let blows_at = |value| {
+        shakedown_backend::gpu::Gpu::hand_off(&stream, vec![Handoff::wait((counter.clone(), value))], &fuse).unwrap();
+        stream.sync().unwrap();
+        fuse.blown.read()[0] != 0
+    };
+    assert_eq!([blows_at(1), blows_at(2)], [false, true]);
+}

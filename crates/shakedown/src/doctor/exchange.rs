@@ -7,7 +7,7 @@ use itertools::Itertools;
 use shakedown_backend::{Backend, Buffer, Result};
 use shakedown_comm::Router;
 use shakedown_launcher::Job;
-use shakedown_report::{Record, Status, Table, duration};
+use shakedown_report::{Record, Status, Table, counted, duration};
 
 use super::chain::{Chain, Exchange, Measured};
 
@@ -58,8 +58,13 @@ impl Pairs {
         let columns =
             [("route", 9), ("size", 9), ("time", 9), ("GB/s", 8), ("host-synced", 0), ("ref time", 9), ("status", 0)];
         let table = Table::new(columns);
-        let pairs = job.comm().all_reduce(usize::from(self.partner.is_some()), |a, b| a + b)? / 2;
-        job.say(format!("\nExchanges {span} (pairs at once: {pairs})\n{}", table.header()))?;
+        let mine = self.partner.map(|partner| [job.comm().rank(), partner]).filter(|[rank, partner]| rank < partner);
+        let (pairs, first) = job.comm().all_reduce((mine.iter().len(), mine), |a, b| (a.0 + b.0, a.1.or(b.1)))?;
+        let ([one, other], more) = (
+            first.unwrap_or_default(),
+            if pairs > 1 { format!(", and {} more at once", counted(pairs - 1, "pair")) } else { String::new() },
+        );
+        job.say(format!("\nExchanges {span}: ranks {one} and {other}{more}\n{}", table.header()))?;
         for &bytes in sizes {
             let chain = Chain::new(job, self.partner, bytes)?;
             let routed = |order, out: &Buffer<u8>, into: &Buffer<u8>, partner| {
@@ -102,6 +107,7 @@ impl Pairs {
                 .with("test", "exchange")
                 .with("within_node", self.within_node)
                 .with("pairs", pairs)
+                .with("first_pair", first)
                 .with("bytes", bytes);
             let record =
                 record.with("error", damaged).with("exchanges", links).with_fields(timing).with("gbytes_per_s", rate);
