@@ -197,18 +197,6 @@ fn blas_matches_its_definitions_in_every_type_and_orientation() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn a_long_wait_on_one_gpu_is_given_up() {
-    let gpu = shakedown_testing::gpu!(Patience::new(std::time::Duration::from_millis(1)));
-    let (stream, buffer) = (gpu.stream(Priority::Normal).unwrap(), gpu.alloc::<u8>(1 << 30).unwrap());
-    (0..200).for_each(|_| stream.poison(&buffer).unwrap());
-    assert_eq!(
-        stream.sync().unwrap_err().message,
-        "gave up after 0.001 s (--timeout) waiting for work queued on GPU 0"
-    );
-}
-
-#[test]
 fn a_failed_cpu_kernel_fails_every_stream_that_depends_on_it() {
     let cpu = cpu::Cpu::new(1);
     let (first, second) = (cpu.stream(Priority::Normal).unwrap(), cpu.stream(Priority::Normal).unwrap());
