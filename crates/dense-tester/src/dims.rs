@@ -22,7 +22,7 @@ pub fn flatten<T: Copy>(sweeps: &[Sweep<T>]) -> Vec<T> {
     sweeps.iter().flat_map(|sweep| sweep.0.iter().copied()).collect()
 }
 
-fn too_many() -> String {
+pub fn too_many() -> String {
     format!("a sweep has at most {MOST_CASES} cases")
 }
 

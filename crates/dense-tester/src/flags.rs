@@ -121,11 +121,7 @@ impl DenseTester {
             })
         };
         let cases: Vec<_> = self.routines().into_iter().flat_map(cases_of).take(MOST_CASES + 1).collect();
-        if cases.len() > MOST_CASES {
-            Err(Error::input(format!("a sweep has at most {MOST_CASES} cases")))
-        } else {
-            Ok(cases)
-        }
+        if cases.len() > MOST_CASES { Err(Error::input(dims::too_many())) } else { Ok(cases) }
     }
 
     pub fn setup(&self, case: &Case, backend: BackendKind, comm: &Comm) -> Setup {

@@ -1,6 +1,7 @@
 //! Listing a space of schedules.
 
 use crate::graph::OpSet;
+use crate::schedule::streams_in;
 use crate::{Graph, Placed, Schedule};
 
 /// Every order of the operations, with every binding of the device operations to at most `streams` streams.
@@ -17,7 +18,7 @@ fn extend<S>(graph: &Graph<S>, streams: usize, order: &mut Vec<Placed>, space: &
         return space.push(Schedule::new(graph, order));
     }
     let placed: OpSet = order.iter().map(|(op, _)| op.bit()).sum();
-    let in_use = order.iter().filter_map(|(_, stream)| Some((*stream)? + 1)).max().unwrap_or(0);
+    let in_use = streams_in(order);
     for op in graph.ops().filter(|&op| placed & op.bit() == 0 && graph.after(op) & !placed == 0) {
         let choices =
             if graph.is_on_device(op) { (0..streams.min(in_use + 1)).map(Some).collect() } else { vec![None] };

@@ -8,6 +8,11 @@ use crate::{Graph, Op};
 /// An operation and its stream, or `None` on the host.
 pub type Placed = (Op, Option<usize>);
 
+/// How many streams an order uses.
+pub(crate) fn streams_in(order: &[Placed]) -> usize {
+    order.iter().filter_map(|(_, stream)| Some((*stream)? + 1)).max().unwrap_or(0)
+}
+
 /// What the host does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
@@ -33,7 +38,7 @@ pub struct Schedule {
 impl Schedule {
     /// Adds a record and a wait for each dependency that stream order and earlier waits do not already imply.
     pub fn new<S>(graph: &Graph<S>, order: &[Placed]) -> Self {
-        let streams = order.iter().filter_map(|(_, stream)| Some((*stream)? + 1)).max().unwrap_or(0);
+        let streams = streams_in(order);
         // What is known to be complete: to the host, at the end of each stream, and once each operation is.
         let (mut on_host, mut on_stream, mut once_done) = (0, vec![0; streams], vec![0; graph.ops().count()]);
         let (mut steps, mut awaited): (_, OpSet) = (Vec::new(), 0);
