@@ -50,10 +50,36 @@ fn two_gpus_to_a_numa_node_as_on_frontier() {
 }
 
 #[test]
+fn a_sites_own_map_of_cores_is_finer_than_the_systems() {
+    let one_numa_node = [0..16, 0..16];
+    let policy = Policy { near_cores: vec![8..=15, 0..=7], ..Policy::default() };
+    let views = [1..8, 9..16].map(|cores| view(cores, &[0, 1], &one_numa_node));
+    assert_eq!(gpus(&place(&views, &policy).unwrap()), [1, 0]);
+    let one_each = [view(1..8, &[0], &one_numa_node), view(9..16, &[1], &one_numa_node)];
+    assert_eq!(place(&one_each, &policy).unwrap().verdicts, [], "ordinal 0 is no longer the map's GPU 0");
+}
+
+#[test]
+fn a_layout_that_was_not_requested_is_named() {
+    let finding = |views: &[RankView], expected: &str| {
+        let policy = Policy { expectation: expected.parse().unwrap(), ..Policy::default() };
+        let verdict = place(views, &policy).unwrap().verdicts.into_iter().find(|found| found.topic == Topic::Layout)?;
+        Some(verdict.finding.split_once(": ").unwrap().1.to_owned())
+    };
+    let mut views = seeing(&[&[0], &[1], &[2], &[2]]);
+    assert_eq!(finding(&views, "nodes=1,ranks=4,cpus=1,gpus=3"), None);
+    assert_eq!(finding(&views, "ranks=8,gpus=4").unwrap(), "it uses 4 ranks, not 8; it uses 3 GPUs, not 4");
+    assert_eq!(finding(&views, "cpus=7").unwrap(), "rank 0 has 1 CPU, not 7 (too few on ranks 1-3 as well)");
+    views[3].host = "other".into();
+    assert_eq!(finding(&views, "nodes=1").unwrap(), "it uses 2 nodes, not 1; its nodes have from 1 to 3 ranks");
+}
+
+#[test]
 fn one_private_gpu_each_as_on_summit_is_valid_and_overrules_a_map() {
     let views = seeing(&[&[0], &[1], &[2], &[3], &[4], &[5]]);
     assert_eq!(placed(&views), (vec![0, 1, 2, 3, 4, 5], vec![]));
-    let mapped = place(&views, &Policy { map: vec![5, 4, 3, 2, 1, 0], forbid_sharing: true }).unwrap();
+    let mapped =
+        place(&views, &Policy { map: vec![5, 4, 3, 2, 1, 0], forbid_sharing: true, ..Policy::default() }).unwrap();
     assert!(mapped.seats.iter().all(|seat| seat.device.as_ref().unwrap().ordinal == 0 && seat.sharers == 1));
 }
 

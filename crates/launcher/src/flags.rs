@@ -1,22 +1,26 @@
 //! The flags of every program.
 
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, ValueEnum};
+use serde::{Deserialize, Serialize};
 use shakedown_backend::{BackendKind, Error, Patience, ScalarType};
 use shakedown_comm::launch::Launch;
-use shakedown_comm::placement::{Policy, Topic};
+use shakedown_comm::placement::{Expectation, Policy, Topic};
 use shakedown_comm::{CommOptions, Route, RouteOptions};
 
+use crate::config::{Files, is_path};
+use crate::dry_run::Detail;
 use crate::values;
 
 /// The most in-process ranks. MPI ranks have no limit.
 pub(crate) const MOST_RANKS: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum BackendChoice {
     Auto,
     Cpu,
@@ -65,12 +69,8 @@ enum Declared {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// A built-in machine file
-    #[arg(long, value_name = "NAME", default_value = "local")]
-    pub(crate) machine: String,
-    /// A machine or run file of your own
-    #[arg(long, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// auto takes a GPU if there is one
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub(crate) backend: BackendChoice,
@@ -99,6 +99,9 @@ pub struct Common {
     /// Check the flags and config, print what would run, and stop
     #[arg(long)]
     pub(crate) dry_run: bool,
+    /// A dry run that prints JSON, for `shakedown`
+    #[arg(long, hide = true)]
+    pub(crate) describe: Option<Detail>,
 
     /// Give up on a rank or a GPU after this long
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds, help_heading = SITE)]
@@ -106,6 +109,12 @@ pub struct Common {
     /// The GPU of each rank of a node, such as 3,2,1,0 [default: the nearest]
     #[arg(long, value_name = "GPUS", value_delimiter = ',', help_heading = SITE)]
     gpu_map: Vec<usize>,
+    /// The cores next to each GPU of a node, such as 32-63,0-31 [default: as the system says]
+    #[arg(long, value_name = "RANGES", value_delimiter = ',', value_parser = core_range, help_heading = SITE)]
+    gpu_cores: Vec<RangeInclusive<usize>>,
+    /// Say so if the job's layout differs from this, such as nodes=2,ranks=16,cpus=7,gpus=16
+    #[arg(long, value_name = "LAYOUT", help_heading = SITE)]
+    expect: Option<Expectation>,
     /// What to do when ranks share a GPU
     #[arg(long, value_name = "ACTION", default_value = "report", help_heading = SITE)]
     gpu_sharing: Sharing,
@@ -131,6 +140,13 @@ const SITE: &str = "Site options, usually set in a machine file";
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().filter(|seconds| (1e-3..=1e7).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 1e7")
+}
+
+fn core_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
+    let core = |text: &str| text.trim().parse::<u16>().ok().map(usize::from);
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = core(first).zip(core(last)).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("expected a range of cores, such as 16-31")
 }
 
 fn piece(text: &str) -> Result<usize, String> {
@@ -160,7 +176,9 @@ impl Common {
     pub fn check_outputs(&self, inputs: &[Option<&PathBuf>], output: Option<(&str, &PathBuf)>) -> Result<(), Error> {
         let identity =
             |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-        let mut taken: Vec<_> = inputs.iter().copied().chain([self.config.as_ref()]).flatten().collect();
+        let machine = PathBuf::from(if is_path(&self.files.machine) { &self.files.machine } else { "" });
+        let mut taken: Vec<_> =
+            inputs.iter().copied().chain([self.files.config.as_ref(), Some(&machine)]).flatten().collect();
         for (flag, path) in self.output.iter().map(|path| ("--output", path)).chain(output) {
             let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
             // Only the first rank writes, and other nodes may not have its folders.
@@ -190,7 +208,12 @@ impl Common {
     }
 
     pub(crate) fn policy(&self) -> Policy {
-        Policy { map: self.gpu_map.clone(), forbid_sharing: self.gpu_sharing == Sharing::Error }
+        Policy {
+            map: self.gpu_map.clone(),
+            near_cores: self.gpu_cores.clone(),
+            forbid_sharing: self.gpu_sharing == Sharing::Error,
+            expectation: self.expect.unwrap_or_default(),
+        }
     }
 
     /// Whether standard output is for JSON Lines alone.

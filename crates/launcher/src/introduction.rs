@@ -46,7 +46,10 @@ pub(crate) fn introduce<A: MiniApp>(
         .with("version", VERSION)
         .with("commit", COMMIT)
         .with("unix_time", SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
-        .with("config", settings.resolved.iter().map(|(key, (value, _))| (key, value)).collect::<BTreeMap<_, _>>())
+        .with(
+            "config",
+            settings.resolved.iter().map(|(key, setting)| (key, setting.values.join(","))).collect::<BTreeMap<_, _>>(),
+        )
         .with("backend", layout.backend)
         .with("driver", &driver)
         .with("mpi_library", &library)

@@ -2,21 +2,24 @@
 //!
 //! A program declares its flags with clap, implements [`MiniApp`] for them, and calls [`main`].
 
-mod config;
+pub mod config;
 mod devices;
+mod dry_run;
 mod flags;
 mod introduction;
 mod job;
 mod memory;
 mod process;
 mod settings;
+mod signals;
 mod start;
 pub mod values;
 
+pub use dry_run::Description;
 pub use flags::{BackendChoice, Common};
 pub use job::{AnyJob, Job, Layout, Rank};
 pub use memory::Memory;
-pub use process::{main, main_with};
+pub use process::{main, main_with, status_of};
 use shakedown_backend::Result;
 
 /// A program's own flags. Each is also a key of its section in a config file.
@@ -52,8 +55,11 @@ impl Plan {
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMMIT: &str = env!("SHAKEDOWN_COMMIT");
 
+fn features() -> impl Iterator<Item = &'static str> {
+    [cfg!(feature = "mpi").then_some("mpi"), Some("cuda"), cfg!(feature = "hip").then_some("hip")].into_iter().flatten()
+}
+
 /// What `--version` prints after the program's name.
 pub fn version() -> String {
-    let features = [cfg!(feature = "mpi").then_some("mpi"), Some("cuda"), cfg!(feature = "hip").then_some("hip")];
-    format!("{VERSION} (commit {COMMIT}; {})", features.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    format!("{VERSION} (commit {COMMIT}; {})", features().collect::<Vec<_>>().join(", "))
 }

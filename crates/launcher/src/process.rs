@@ -4,20 +4,20 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use shakedown_backend::{Cause, Error, Result};
 use shakedown_comm::launch::Launch;
 use shakedown_comm::{Comm, threads};
-use shakedown_report::aligned;
 
+use crate::dry_run::dry_run;
 use crate::settings::{Request, Settings, resolve};
-use crate::{MiniApp, devices, start};
+use crate::{MiniApp, devices, signals, start};
 
 const CHECK_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
-const RUN_FAILED: u8 = 3;
+pub(crate) const RUN_FAILED: u8 = 3;
 
 /// How long a failing rank that stays silent leaves for another to report, since its own exit ends the job.
 const TIME_TO_REPORT: Duration = Duration::from_secs(3);
@@ -33,14 +33,13 @@ pub fn main<A: MiniApp>() -> ExitCode {
 pub fn main_with<A: MiniApp>(arguments: Vec<OsString>) -> u8 {
     // A panic is caught and reported as an error, once for the job.
     std::panic::set_hook(Box::new(|panic| _ = panic.location().map(|place| FIRST_PANIC.set(place.to_string()))));
-    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
-        let _ = signal_hook::flag::register_conditional_shutdown(signal, RUN_FAILED.into(), Arc::new(true.into()));
-    }
-    let (launch, request) = (Launch::detect(), caught(|| resolve::<A>(&arguments)));
+    let launch = Launch::detect();
     let is_first = launch.as_ref().is_none_or(|launch| launch.rank == 0);
+    signals::watch(A::NAME, is_first);
+    let request = caught(|| resolve::<A>(&arguments));
     let outcome = match (request, launch) {
         (Ok(Request::Print(text)), _) => print(is_first, &text),
-        (Ok(Request::Run(settings)), _) if settings.common.dry_run => {
+        (Ok(Request::Run(settings)), _) if settings.common.dry_run || settings.common.describe.is_some() => {
             dry_run(&settings).and_then(|text| print(is_first, &text))
         }
         (Ok(Request::Run(settings)), None) => caught(|| run_alone(&settings)),
@@ -68,15 +67,8 @@ fn print(is_first: bool, text: &str) -> Result<u8> {
     Ok(0)
 }
 
-fn dry_run<A: MiniApp>(settings: &Settings<A>) -> Result<String> {
-    if let Some(ranks) = Launch::detect().and_then(|launch| launch.tasks).or(settings.typed_ranks()) {
-        settings.check_ranks(ranks)?;
-    }
-    let rows = settings.resolved.iter().map(|(key, (value, origin))| [key.clone(), value.clone(), origin.clone()]);
-    Ok(format!("{} would run {}\n\n{}\n", A::NAME, settings.plan.summary, aligned(["setting", "value", "from"], rows)))
-}
-
-fn status_of(error: &Error) -> u8 {
+/// The exit status for an error.
+pub fn status_of(error: &Error) -> u8 {
     if error.cause == Cause::Input { BAD_INPUT } else { RUN_FAILED }
 }
 
@@ -132,10 +124,12 @@ fn run_launched<A: MiniApp>(settings: Result<Settings<A>>, launch: &Launch) -> R
     }
     match conclude::<A>(&comm, || start::run_rank(&comm.agree(settings)?, &comm)) {
         Ok(status) => {
+            signals::settle(status);
             world.finish();
             Ok(status)
         }
         Err(error) => {
+            signals::settle(status_of(&error));
             if comm.claim_failure_report() {
                 complain::<A>(&error);
             } else {

@@ -1,15 +1,21 @@
 //! The program around the mini-apps.
 
 mod doctor;
+mod job;
+mod machines;
+mod resolved;
 
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use shakedown_backend::{Error, Result};
 
-/// Checks how a job is launched on a GPU cluster.
+/// Launches and checks jobs on GPU clusters.
 #[derive(Parser)]
-#[command(version = shakedown_launcher::version())]
+#[command(name = "shakedown", version = shakedown_launcher::version(), args_override_self = true)]
 enum Command {
     /// Run under your own launch line: shows each rank's place, says what is wrong, and measures the routes
     #[command(disable_help_flag = true)]
@@ -17,12 +23,52 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         flags: Vec<OsString>,
     },
+    /// List the built-in machines, or show one's config with the origin of each value
+    Machines(machines::Machines),
+    /// Print a standalone job script, the line for an interactive allocation, or the build commands
+    Script(job::Script),
+    /// Launch a program here, or inside the allocation that you hold
+    Run(job::Run),
+    /// Queue a job, and keep its script, config and results in a new folder
+    Submit(job::Submit),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
+    let mut parser = Command::command();
+    let matches = parser.get_matches_mut();
+    // Config files supply defaults, so the commands that launch a job parse their flags again.
+    let again = || {
+        let own = Command::command().find_subcommand(matches.subcommand_name()?)?.clone();
+        Some(own.args_override_self(true))
+    };
+    let again = (again().unwrap_or_default(), std::env::args_os().skip(1).collect());
+    let status = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut parser).exit()) {
         Command::Doctor { flags } => {
-            shakedown_launcher::main_with::<doctor::Doctor>([vec!["shakedown doctor".into()], flags].concat()).into()
+            Ok(shakedown_launcher::main_with::<doctor::Doctor>([vec!["shakedown doctor".into()], flags].concat()))
         }
+        Command::Machines(machines) => machines.text().and_then(print),
+        Command::Script(script) => script.text(again).and_then(print),
+        Command::Run(run) => run.launch(again),
+        Command::Submit(submit) => submit.queue(again),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        tell(format!("error: {error}"));
+        shakedown_launcher::status_of(&error)
+    }))
+}
+
+/// Writes a command's whole output, and returns the status of success.
+fn print(text: impl AsRef<[u8]>) -> Result<u8> {
+    let mut output = std::io::stdout();
+    match output.write_all(text.as_ref()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::runtime(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(0),
     }
+}
+
+/// A line of progress, a warning or an error.
+fn tell(line: impl Display) {
+    let _ = std::io::stderr().write_all(format!("shakedown: {line}\n").as_bytes());
 }

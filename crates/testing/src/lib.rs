@@ -1,9 +1,14 @@
 //! Helpers for the workspace's own tests.
 
 mod program;
+mod slurm;
 
-pub use program::{Outcome, Program, Ranks, mpirun};
+pub use program::{Outcome, Program, Ranks, mpi_settings, mpirun, mpirun_program};
 use proptest::test_runner::{Config, RngSeed};
+pub use slurm::beside_slurm;
+
+/// The top of the source tree.
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Property tests try the same cases on every run.
 pub fn seeded(cases: u32) -> Config {

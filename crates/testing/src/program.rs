@@ -28,7 +28,7 @@ pub struct Program(pub &'static str);
 
 impl Program {
     /// Where Cargo built it, or beside the test in a bundle from `ci/gpu-bundle`.
-    fn path(self) -> PathBuf {
+    pub fn path(self) -> PathBuf {
         let beside = std::env::current_exe().unwrap().with_file_name(Path::new(self.0).file_name().unwrap());
         if beside.is_file() { beside } else { self.0.into() }
     }
@@ -66,9 +66,13 @@ impl Program {
     }
 }
 
-/// A launch on this host alone, over shared memory. `SHAKEDOWN_TEST_MPIRUN` names another MPI's launcher.
-pub fn mpirun(ranks: usize, program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(std::env::var_os("SHAKEDOWN_TEST_MPIRUN").unwrap_or("mpirun".into()));
+/// `SHAKEDOWN_TEST_MPIRUN` names another MPI's launcher.
+pub fn mpirun_program() -> String {
+    std::env::var("SHAKEDOWN_TEST_MPIRUN").unwrap_or("mpirun".into())
+}
+
+/// The variables that keep a launch on this host alone, over shared memory.
+pub fn mpi_settings() -> impl Iterator<Item = (&'static str, &'static str)> {
     let settings = [
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
@@ -81,8 +85,12 @@ pub fn mpirun(ranks: usize, program: impl AsRef<OsStr>) -> Command {
         ("HYDRA_IFACE", "lo"),
         ("UCX_TLS", "self,sm"),
     ];
-    command.envs(settings.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-    command.args(["-n", &ranks.to_string()]).arg(program);
+    settings.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
+}
+
+pub fn mpirun(ranks: usize, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(mpirun_program());
+    command.envs(mpi_settings()).args(["-n", &ranks.to_string()]).arg(program);
     command
 }
 

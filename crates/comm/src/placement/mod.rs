@@ -1,10 +1,13 @@
 //! Which GPU each rank takes: a pure function of what the ranks see.
 
+mod expectation;
 mod matching;
 mod verdicts;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
+pub use expectation::Expectation;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use shakedown_backend::{DeviceInfo, Error, Result, host};
@@ -38,7 +41,23 @@ impl RankView {
 pub struct Policy {
     /// The GPU ordinal for each rank of a node, in rank order. It repeats if there are more ranks.
     pub map: Vec<usize>,
+    /// The cores next to each GPU of a whole node, by ordinal. It overrules the system, which knows only NUMA nodes.
+    pub near_cores: Vec<RangeInclusive<usize>>,
     pub forbid_sharing: bool,
+    pub expectation: Expectation,
+}
+
+impl Policy {
+    /// Ordinals mean nothing where a rank sees only some of the node's GPUs.
+    fn with_near_cores(&self, mut view: RankView) -> RankView {
+        if view.devices.len() == self.near_cores.len() {
+            view.devices
+                .iter_mut()
+                .zip(&self.near_cores)
+                .for_each(|(gpu, cores)| gpu.near_cores = cores.clone().collect());
+        }
+        view
+    }
 }
 
 /// One rank's place.
@@ -72,6 +91,7 @@ struct Node<'a> {
 ///
 /// GPUs are loaded as evenly as the views allow. Within that, ranks get the GPUs nearest their cores.
 pub fn place(views: &[RankView], policy: &Policy) -> Result<Placement> {
+    let views = &views.iter().map(|view| policy.with_near_cores(view.clone())).collect_vec();
     let on_gpus = views.iter().any(|view| !view.devices.is_empty());
     if on_gpus && let Some((rank, view)) = views.iter().find_position(|view| view.devices.is_empty()) {
         let masks: String = view.masks.iter().map(|(name, value)| format!(", with {name}={value}")).collect();
@@ -98,6 +118,7 @@ pub fn place(views: &[RankView], policy: &Policy) -> Result<Placement> {
         }
         placement.verdicts.extend(verdicts::of_node(&node, &devices));
     }
+    placement.verdicts.extend(policy.expectation.verdict(views, &placement.seats));
     match placement.verdicts.iter().find(|verdict| verdict.topic == Topic::SharedGpu) {
         Some(shared) if policy.forbid_sharing => {
             Err(Error::runtime(format!("{}, and gpu-sharing is \"error\": {}", shared.finding, shared.remedy)))

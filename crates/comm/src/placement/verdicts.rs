@@ -20,10 +20,11 @@ pub enum Topic {
     NoMps,
     IpcBlocked,
     GpuAwareOff,
+    Layout,
 }
 
 impl Topic {
-    const NAMES: [(Self, &str); 8] = [
+    const NAMES: [(Self, &str); 9] = [
         (Self::SharedGpu, "shared-gpu"),
         (Self::IdleGpu, "idle-gpu"),
         (Self::FarGpu, "far-gpu"),
@@ -32,6 +33,7 @@ impl Topic {
         (Self::NoMps, "no-mps"),
         (Self::IpcBlocked, "ipc-blocked"),
         (Self::GpuAwareOff, "gpu-aware-off"),
+        (Self::Layout, "layout"),
     ];
 }
 

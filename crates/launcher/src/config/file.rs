@@ -1,0 +1,132 @@
+//! One machine or run file, read into entries that remember where they came from.
+
+use std::io::Read;
+use std::path::Path;
+
+use itertools::Itertools;
+use shakedown_backend::{Error, Result};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Condition, Entry, PROGRAMS, unknown};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// Sections whose keys are ours, so that `_` may stand for `-`.
+const OUR_KEYS: [&str; 6] = ["machine", "node", "job", "environment", "build", "run"];
+/// Sections whose keys are a scheduler's options or the names of variables.
+const FOREIGN_KEYS: [&str; 5] = ["allocation", "step", "environment.set", "environment.prepend", "build.set"];
+
+pub(super) fn read(path: &Path, program: Option<&str>) -> Result<Vec<Entry>> {
+    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Error::input(format!("cannot read {name}: {error}")))? as u64 > LARGEST_FILE {
+        return Err(Error::input(format!("{name} is past the limit of 1 MiB for a config file")));
+    }
+    parse(&name, &bytes, program)
+}
+
+/// `program` may have a section too, though it is not one of [`PROGRAMS`].
+pub(super) fn parse(name: &str, bytes: &[u8], program: Option<&str>) -> Result<Vec<Entry>> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let mut reader = Reader { name, text: &text, line_ends, program, entries: Vec::new() };
+    let document = DeTable::parse(&text).map_err(|error| {
+        Error::input(error.message()).within(reader.place(error.span().map_or(0, |span| span.start)))
+    })?;
+    reader.sections(document.get_ref(), None, None)?;
+    Ok(reader.entries)
+}
+
+struct Reader<'a> {
+    name: &'a str,
+    text: &'a str,
+    line_ends: Vec<usize>,
+    program: Option<&'a str>,
+    entries: Vec<Entry>,
+}
+
+impl Reader<'_> {
+    fn place(&self, offset: usize) -> String {
+        format!("{}:{}", self.name, 1 + self.line_ends.partition_point(|&end| end < offset))
+    }
+
+    /// A table's keys as they were written, each with its place and value.
+    fn items<'t, 'i>(&self, table: &'t DeTable<'i>) -> Vec<(&'t str, String, &'t Spanned<DeValue<'i>>)> {
+        let in_order = table.iter().sorted_by_key(|(key, _)| key.span().start);
+        in_order.map(|(key, value)| (&**key.get_ref(), self.place(key.span().start), value)).collect()
+    }
+
+    fn sections(&mut self, table: &DeTable, node_type: Option<&str>, condition: Option<Condition>) -> Result<()> {
+        let programs = self.program.into_iter().chain(PROGRAMS).unique();
+        let known = match (node_type, condition) {
+            (_, Some(_)) => vec!["job", "allocation", "step", "environment"],
+            _ => (OUR_KEYS.into_iter().chain(["allocation", "step", "gpu-aware", "interactive"]).chain(programs))
+                .chain(["node-types"])
+                .filter(|&name| node_type.is_none() || !["machine", "node-types"].contains(&name))
+                .collect(),
+        };
+        for (section, place, contents) in self.items(table) {
+            let (section, contents) = (section.replace('_', "-"), self.table(section, &place, contents)?);
+            match section.as_str() {
+                other if !known.contains(&other) => {
+                    return Err(Error::input(unknown("section", other, known)).within(place));
+                }
+                "node-types" => {
+                    for (name, place, contents) in self.items(contents) {
+                        self.sections(self.table(name, &place, contents)?, Some(name), None)?;
+                    }
+                }
+                "gpu-aware" => self.sections(contents, node_type, Some(Condition::GpuAware))?,
+                "interactive" => self.sections(contents, node_type, Some(Condition::Interactive))?,
+                _ => self.keys(&section, contents, node_type, condition)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn table<'t, 'i>(&self, name: &str, place: &str, value: &'t Spanned<DeValue<'i>>) -> Result<&'t DeTable<'i>> {
+        let example = match name {
+            "extends" | "description" => "[machine]".into(),
+            _ => format!("[run] or [{}]", self.program.unwrap_or("job")),
+        };
+        let stray = || Error::input(format!("{place}: `{name}` must be under a section, such as {example}"));
+        value.get_ref().as_table().ok_or_else(stray)
+    }
+
+    fn keys(
+        &mut self,
+        section: &str,
+        table: &DeTable,
+        node_type: Option<&str>,
+        condition: Option<Condition>,
+    ) -> Result<()> {
+        for (key, place, value) in self.items(table) {
+            let subsection = format!("{section}.{key}");
+            if let Some(table) = value.get_ref().as_table().filter(|_| FOREIGN_KEYS.contains(&subsection.as_str())) {
+                self.keys(&subsection, table, node_type, condition)?;
+                continue;
+            }
+            let key = if FOREIGN_KEYS.contains(&section) { key.to_owned() } else { key.replace('_', "-") };
+            let values = self.values(value).map_err(|why| Error::input(format!("{place}: `{key}` {why}")))?;
+            let (section, node_type) = (section.to_owned(), node_type.map(str::to_owned));
+            self.entries.push(Entry { section, key, values, place, node_type, condition });
+        }
+        Ok(())
+    }
+
+    fn values(&self, value: &Spanned<DeValue>) -> Result<Vec<String>, &'static str> {
+        match value.get_ref() {
+            DeValue::String(string) => Ok(vec![string.to_string()]),
+            DeValue::Integer(number) => {
+                let number = i128::from_str_radix(number.as_str(), number.radix()).map_err(|_| "is too large")?;
+                Ok(vec![number.to_string()])
+            }
+            DeValue::Float(_) | DeValue::Boolean(_) | DeValue::Datetime(_) => {
+                Ok(vec![self.text[value.span()].replace('_', "")])
+            }
+            DeValue::Array(items) => items.iter().map(|item| self.values(item)).flatten_ok().collect(),
+            DeValue::Table(_) => Err("must be a value, not a table"),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The three commands.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use clap::Args;
+use itertools::Itertools;
+use shakedown_backend::{Error, Result};
+use shakedown_launcher::config::Condition;
+
+use super::environment::build_commands;
+use super::flags::Request;
+use super::layout::Defaults;
+use super::program::Program;
+use super::scheduler::Scheduler;
+use super::script::Destination;
+use super::site::{Invocation, Site};
+use super::{Job, queue, shell};
+use crate::{print, tell};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  shakedown script --machine NAME --nodes 2 --account abc123 -- dense-tester --dim 50k posv > job.sh
+  shakedown script --machine NAME --interactive --time 20m
+  shakedown script --machine NAME --build")]
+pub struct Script {
+    /// Print the line that gets an interactive allocation of this layout
+    #[arg(long)]
+    interactive: bool,
+    /// Print the commands that build the programs on this machine
+    #[arg(long, conflicts_with = "interactive")]
+    build: bool,
+    #[command(flatten)]
+    request: Request,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  shakedown run -n 4 -- spmv-brute run --matrix stencil27:100
+  shakedown run --machine NAME -- doctor")]
+pub struct Run {
+    /// Check everything, print what would be run, and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    request: Request,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  shakedown submit --machine NAME --nodes 2 --account abc123 -- dense-tester --type d --target d posv
+  shakedown submit --config mine.toml --wait -- vecadd --mode local")]
+pub struct Submit {
+    /// Follow the job's output, and exit with its status
+    #[arg(long)]
+    wait: bool,
+    /// Where to make the run's folder
+    #[arg(long, value_name = "FOLDER", default_value = "runs")]
+    runs: PathBuf,
+    /// Check everything, print the script, and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    request: Request,
+}
+
+fn with_program(site: Site, request: &Request, defaults: Defaults) -> Result<Job> {
+    let program = Program::find(&request.command, site.flags.bin.as_deref())?;
+    if program.is_misspelt() {
+        return Err(Error::input(program.missing()));
+    }
+    Job::new(site, request, Some(program), defaults)
+}
+
+impl Script {
+    pub fn text(&self, invocation: Invocation) -> Result<String> {
+        let site = Site::load(&self.request, &invocation, self.interactive.then_some(Condition::Interactive))?;
+        if self.build {
+            return Ok(site
+                .environment
+                .paragraphs()
+                .into_iter()
+                .chain(build_commands(&site.config)?)
+                .filter(|lines| !lines.is_empty())
+                .join("\n")
+                + "\n");
+        }
+        let missing_account = site.missing_account();
+        let text = if self.interactive {
+            interactive_line(&Job::new(site, &self.request, None, Defaults::default())?)?
+        } else {
+            let job = with_program(site, &self.request, Defaults::default())?;
+            let stranger = job.program.iter().find(|program| !program.is_ours && !program.is_here);
+            stranger.iter().for_each(|program| tell(format!("warning: {}", program.missing())));
+            job.script(Destination::Standalone)?
+        };
+        missing_account.iter().for_each(|why| tell(format!("warning: {why}")));
+        Ok(text)
+    }
+}
+
+fn interactive_line(job: &Job) -> Result<String> {
+    let scheduler = job.flags.scheduler;
+    let no_scheduler =
+        || Error::input(format!("{} has no scheduler, so `shakedown run` needs no allocation", job.config.name));
+    let (before, after) = scheduler.interactive_command().ok_or_else(no_scheduler)?;
+    let options = scheduler.allocation(job, None)?;
+    let options = options.iter().flat_map(|(name, value)| scheduler.words(name, value)).collect_vec();
+    Ok(shell::words(before.iter().copied().chain(options.iter().map(String::as_str)).chain(after.iter().copied()))
+        + "\n")
+}
+
+impl Run {
+    /// Returns only if nothing was launched.
+    pub fn launch(&self, invocation: Invocation) -> Result<u8> {
+        let site = Site::load(&self.request, &invocation, None)?;
+        let (scheduler, name) = (site.flags.scheduler, &site.config.name);
+        let allocation = scheduler.current_allocation(site.launcher);
+        if allocation.is_none() && scheduler != Scheduler::None && !self.dry_run {
+            return Err(Error::input(format!(
+                "on {name}, `run` needs an allocation, and this shell has none: get one with the line that \
+                 `shakedown script --interactive` prints, or use `shakedown submit`"
+            )));
+        }
+        let job = with_program(site, &self.request, allocation.unwrap_or_default())?;
+        if let Some(held) = allocation.and_then(|held| held.nodes).filter(|&held| held < job.layout.nodes) {
+            return Err(Error::input(format!(
+                "the job needs {} nodes, but this allocation has {held}",
+                job.layout.nodes
+            )));
+        }
+        job.check_build()?;
+        let script = job.script(Destination::Here)?;
+        if self.dry_run {
+            return print(script);
+        }
+        job.check_launcher()?;
+        tell(format!("starting {}{}", job.layout, job.manner()));
+        let error =
+            Command::new("bash").args(job.environment.shell_flags()).args(["-c", &script, "shakedown run"]).exec();
+        Err(Error::runtime(format!("cannot run bash: {error}")))
+    }
+}
+
+impl Submit {
+    pub fn queue(&self, invocation: Invocation) -> Result<u8> {
+        let site = Site::load(&self.request, &invocation, None)?;
+        let missing_account = site.missing_account();
+        let job = with_program(site, &self.request, Defaults::default())?;
+        missing_account.map_or(Ok(()), |why| Err(Error::input(why)))?;
+        job.check_build()?;
+        // Whatever would be refused is found here, before there is a folder.
+        let script = job.script(Destination::Folder(&self.runs.join("NEW")))?;
+        if self.dry_run { print(script) } else { queue::submit(&job, &self.runs, self.wait) }
+    }
+}

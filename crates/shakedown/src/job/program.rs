@@ -1,0 +1,104 @@
+//! The program that a job runs: finding it, and asking a mini-app what it makes of its flags.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use itertools::Itertools;
+use shakedown_backend::{Error, Result};
+use shakedown_launcher::Description;
+use shakedown_launcher::config::{PROGRAMS, nearest, unknown};
+
+use super::environment::Environment;
+
+const SELF: &str = "shakedown";
+const DOCTOR: &str = "doctor";
+
+pub(super) struct Program {
+    /// The mini-app's name, or the file name of any other program.
+    pub name: String,
+    /// The words that start it in the job.
+    pub start: Vec<OsString>,
+    pub arguments: Vec<OsString>,
+    /// Whether it takes the common flags.
+    pub is_ours: bool,
+    /// Whether `start` names a file on this computer.
+    pub is_here: bool,
+    /// A copy that can be asked about its flags.
+    local_copy: Option<PathBuf>,
+}
+
+impl Program {
+    pub fn find(command: &[OsString], bin: Option<&Path>) -> Result<Self> {
+        let file_name =
+            |word: &OsString| Path::new(word).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let (typed, name, arguments) = match command {
+            [] => return Err(Error::input("name the program after `--`, as in `-- vecadd --size 1GiB`")),
+            [first, rest @ ..] if first == DOCTOR => (Path::new(SELF), DOCTOR.into(), rest),
+            [first, second, rest @ ..] if file_name(first) == SELF && second == DOCTOR => {
+                (Path::new(first), DOCTOR.into(), rest)
+            }
+            [first, ..] if first.to_string_lossy().starts_with('-') => {
+                return Err(Error::input(format!(
+                    "the program's name comes first after `--`, not {}",
+                    first.display()
+                )));
+            }
+            [first, rest @ ..] => (Path::new(first), file_name(first), rest),
+        };
+        let is_ours = PROGRAMS.contains(&name.as_str());
+        let is_bare = is_ours && typed.components().count() == 1;
+        let in_bin = bin.filter(|_| is_bare).map(|folder| folder.join(typed));
+        let beside = std::env::current_exe().ok().filter(|_| is_bare).map(|exe| exe.with_file_name(typed));
+        let found = |path: &Path| which::which(path).ok();
+        let local_copy = in_bin.iter().chain(&beside).map(PathBuf::as_path).chain([typed]).find_map(found);
+        let path = in_bin.or(local_copy.clone().filter(|_| is_bare)).unwrap_or(typed.into());
+        let (is_here, subcommand) = (found(&path).is_some(), (name == DOCTOR).then(|| DOCTOR.into()));
+        let start = [path.into()].into_iter().chain(subcommand).collect();
+        Ok(Self { name, start, arguments: arguments.into(), is_ours, is_here, local_copy })
+    }
+
+    /// Why it cannot be run from here.
+    pub fn missing(&self) -> String {
+        let path = self.start[0].display();
+        match self.is_ours {
+            true => {
+                format!("{path} is not there: build it (see `shakedown script --build`), or give its folder as --bin")
+            }
+            false => format!("no program {path} was found ({})", unknown("mini-app", &self.name, PROGRAMS)),
+        }
+    }
+
+    /// Whether it is most likely a mini-app, and not a program of the user's that is elsewhere.
+    pub fn is_misspelt(&self) -> bool {
+        !self.is_ours && !self.is_here && self.start[0] == self.name.as_str() && nearest(&self.name, PROGRAMS).is_some()
+    }
+
+    /// A mini-app's own verdict on `flags` and its arguments. `None` if there is no copy here that starts.
+    pub fn describe(&self, detail: &str, flags: &[OsString], environment: &Environment) -> Result<Option<Description>> {
+        const CANNOT_START: [i32; 2] = [126, 127];
+        let Some(copy) = self.local_copy.as_ref().filter(|_| self.is_ours) else { return Ok(None) };
+        // It may need the modules' libraries to start, but this may also be a computer that has no modules.
+        let set_up = environment.modules.iter().chain(&environment.variables).join("\n");
+        let output = Command::new("bash")
+            .args(environment.shell_flags())
+            .args(["-c", &format!("{{ :\n{set_up}\n}} &>/dev/null\nexec \"$@\""), "bash"])
+            .arg(copy)
+            .args(&self.start[1..])
+            .args(["--describe", detail])
+            .args(flags.iter().chain(&self.arguments))
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| Error::runtime(format!("cannot run bash: {error}")))?;
+        let (said, complaint) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        // A login shell may greet first.
+        match (output.status.code(), serde_json::from_str(said.lines().last().unwrap_or_default())) {
+            (Some(0), Ok(description)) => Ok(Some(description)),
+            (Some(0), Err(_)) => {
+                Err(Error::input(format!("with these flags {} runs nothing, but prints:\n{said}", self.name)))
+            }
+            (Some(code), _) if CANNOT_START.contains(&code) => Ok(None),
+            _ => Err(Error::input(complaint.trim().replacen(": error: ", " refuses its settings: ", 1))),
+        }
+    }
+}
