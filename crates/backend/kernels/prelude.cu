@@ -21,17 +21,6 @@ template <class R> INLINE Complex<R> operator*(Complex<R> a, Complex<R> b) {
   return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
 }
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
-// Before Pascal there is no atomic sum of doubles.
-INLINE void atomicAdd(double *sum, double x) {
-  u64 seen = *(u64 *)sum, expected;
-  do {
-    expected = seen;
-    seen = atomicCAS((u64 *)sum, expected, __double_as_longlong(__longlong_as_double(expected) + x));
-  } while (seen != expected);
-}
-#endif
-
 // T is the kernel's scalar type, and Wide the same field in double precision.
 #if COMPLEX
 typedef Complex<Real> T;
@@ -40,7 +29,6 @@ INLINE T from_parts(double re, double im) { return {(Real)re, (Real)im}; }
 INLINE Real real_part(T x) { return x.re; }
 INLINE T conjugate(T x) { return {x.re, -x.im}; }
 INLINE Wide widen(T x) { return {x.re, x.im}; }
-INLINE void atomic_add(T *sum, T x) { atomicAdd(&sum->re, x.re), atomicAdd(&sum->im, x.im); }
 #else
 typedef Real T;
 typedef double Wide;
@@ -48,7 +36,6 @@ INLINE T from_parts(double re, double) { return (Real)re; }
 INLINE Real real_part(T x) { return x; }
 INLINE T conjugate(T x) { return x; }
 INLINE Wide widen(T x) { return x; }
-INLINE void atomic_add(T *sum, T x) { atomicAdd(sum, x); }
 #endif
 
 // The scalars of one 16-byte load, the width that reaches a GPU's memory bandwidth.
@@ -56,6 +43,37 @@ constexpr int LANES = 16 / sizeof(T);
 struct alignas(16) Lanes {
   T at[LANES];
 };
+
+// Reads what no kernel is writing and no other thread needs, and leaves the nearest cache to data that is used again.
+template <class V> INLINE V read_once(const V *from) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  union {
+    V value;
+    u32 word[4];
+  } it;
+  if constexpr (sizeof(V) == 16)
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(it.word[0]), "=r"(it.word[1]), "=r"(it.word[2]), "=r"(it.word[3])
+        : "l"(from));
+  else if constexpr (sizeof(V) == 8)
+    asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(it.word[0]), "=r"(it.word[1]) : "l"(from));
+  else if constexpr (sizeof(V) == 4) asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(it.word[0]) : "l"(from));
+  else it.value = *from;
+  return it.value;
+#else
+  return *from;
+#endif
+}
+
+// For a launch that `overlaps`. Until it has awaited the previous kernel, it may touch only what no kernel writes, and
+// its pointers to anything else must not be __restrict__, or their loads could be moved up.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+INLINE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#else
+INLINE void let_next_kernel_start() {}
+INLINE void await_previous_kernel() {}
+#endif
 
 // A loop over 0..count, shared among all threads of a one-dimensional grid of any size.
 #define FOR_EACH(i, count) \

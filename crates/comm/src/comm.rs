@@ -120,19 +120,20 @@ impl Comm {
             .unwrap_or_else(|| Err(Error::runtime("these ranks have no MPI")))
     }
 
-    /// Starts a message. This is the one place where long ones are split.
     pub(crate) fn post(&self, direction: Direction, bytes: &Buffer<u8>, peer: usize, tag: Tag) -> Result<Message> {
-        let (transport, split) = (&self.0.transport, self.0.options.split_bytes);
+        let transport = &self.0.transport;
         assert!(peer < self.size() && peer != self.rank(), "rank {} cannot talk to rank {peer}", self.rank());
-        let post_piece = |start: usize| {
-            let piece = bytes.slice(start..bytes.len().min(start + split));
-            match direction {
-                Direction::Send => transport.send(piece, peer, tag),
-                Direction::Receive => transport.receive(piece, peer, tag),
-            }
+        let post_piece = |piece| match direction {
+            Direction::Send => transport.send(piece, peer, tag),
+            Direction::Receive => transport.receive(piece, peer, tag),
         };
-        let pieces = (0..bytes.len().max(1)).step_by(split).map(post_piece).collect::<Result<_>>()?;
-        Ok(Message { pieces, direction, peer })
+        Ok(Message { pieces: self.split(bytes).map(post_piece).collect::<Result<_>>()?, direction, peer })
+    }
+
+    /// This is the one place where long messages are split.
+    pub(crate) fn split(&self, bytes: &Buffer<u8>) -> impl Iterator<Item = Buffer<u8>> {
+        let most = self.0.options.split_bytes;
+        (0..bytes.len().max(1)).step_by(most).map(move |start| bytes.slice(start..bytes.len().min(start + most)))
     }
 
     /// Starts the last send of an exchange, after which this rank has nothing to do but wait.

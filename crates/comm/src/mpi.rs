@@ -9,8 +9,9 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use mpi::ffi;
 use shakedown_backend::{BackendKind, Buffer, Error, Result};
 
+use crate::comm::Direction;
 use crate::gpu_aware::{self, Signals};
-use crate::transport::{Request, Tag, Transport, tags, wrong_length};
+use crate::transport::{Persistent, Request, Tag, Transport, tags, wrong_length};
 use crate::watchdog::Watchdog;
 use crate::{Comm, CommOptions};
 
@@ -118,6 +119,28 @@ impl Transport for MpiTransport {
         Ok(Box::new(MpiRequest { request, bytes: Some(bytes), receiving_from: Some(from) }))
     }
 
+    fn persistent(
+        &self,
+        direction: Direction,
+        bytes: Buffer<u8>,
+        peer: usize,
+        tag: Tag,
+    ) -> Option<Result<Box<dyn Persistent>>> {
+        let (data, count, mut request) = (bytes.as_ptr().cast(), bytes.len() as c_int, MaybeUninit::uninit());
+        let (rank, tag, handle) = (peer as c_int, tag.into(), request.as_mut_ptr());
+        let made = match direction {
+            Direction::Send => {
+                call!(MPI_Send_init(data, count, ffi::RSMPI_UINT8_T, rank, tag, ffi::RSMPI_COMM_WORLD, handle))
+            }
+            Direction::Receive => {
+                call!(MPI_Recv_init(data, count, ffi::RSMPI_UINT8_T, rank, tag, ffi::RSMPI_COMM_WORLD, handle))
+            }
+        };
+        let message =
+            MpiRequest { request, bytes: None, receiving_from: (direction == Direction::Receive).then_some(peer) };
+        Some(made.map(|()| Box::new(MpiPersistent { message, bytes }) as _))
+    }
+
     fn exchange(&self, outgoing: &Buffer<u8>, incoming: &Buffer<u8>, peer: usize) -> Option<Result<()>> {
         let (from, to, count) = (outgoing.as_ptr().cast(), incoming.as_ptr().cast(), outgoing.len() as c_int);
         let (rank, tag) = (peer as c_int, tags::COLLECTIVE.into());
@@ -187,5 +210,29 @@ impl Drop for MpiRequest {
     fn drop(&mut self) {
         // Only a failing job drops an unfinished message. MPI may still use the memory.
         std::mem::forget(self.bytes.take());
+    }
+}
+
+struct MpiPersistent {
+    message: MpiRequest,
+    bytes: Buffer<u8>,
+}
+
+impl Request for MpiPersistent {
+    fn is_complete(&mut self) -> Result<bool> {
+        self.message.is_complete()
+    }
+}
+
+impl Persistent for MpiPersistent {
+    fn start(&mut self) -> Result<()> {
+        self.message.bytes = Some(self.bytes.clone());
+        call!(MPI_Start(self.message.request.as_mut_ptr()))
+    }
+}
+
+impl Drop for MpiPersistent {
+    fn drop(&mut self) {
+        let _ = call!(MPI_Request_free(self.message.request.as_mut_ptr()));
     }
 }

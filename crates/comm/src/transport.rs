@@ -2,6 +2,8 @@
 
 use shakedown_backend::{Buffer, Result};
 
+use crate::comm::Direction;
+
 pub(crate) type Tag = u16;
 
 /// The tags in use. MPI guarantees only those up to 32,767.
@@ -12,6 +14,7 @@ pub(crate) mod tags {
     pub const FAILURE: Tag = 1;
     pub const ARE_YOU_THERE: Tag = 2;
     pub const STUCK_TOO: Tag = 3;
+    pub const PERSISTENT: Tag = 4;
     pub const TRANSFERS: std::ops::Range<Tag> = 16..32_016;
 }
 
@@ -25,6 +28,10 @@ pub(crate) trait Transport {
     fn send_last(&self, bytes: Buffer<u8>, to: usize, tag: Tag) -> Result<Option<Box<dyn Request>>> {
         self.send(bytes, to, tag).map(Some)
     }
+    /// A message that can be started again and again, if the transport has those.
+    fn persistent(&self, _: Direction, _: Buffer<u8>, _peer: usize, _: Tag) -> Option<Result<Box<dyn Persistent>>> {
+        None
+    }
     /// The transport's own blocking exchange, if it has one.
     fn exchange(&self, outgoing: &Buffer<u8>, incoming: &Buffer<u8>, peer: usize) -> Option<Result<()>>;
     /// The sender of a message with this tag that nothing has received yet.
@@ -34,6 +41,11 @@ pub(crate) trait Transport {
 pub(crate) trait Request {
     /// Moves the message along. Not called again once it has returned true.
     fn is_complete(&mut self) -> Result<bool>;
+}
+
+pub(crate) trait Persistent: Request {
+    /// The last start must be complete.
+    fn start(&mut self) -> Result<()>;
 }
 
 pub(crate) fn wrong_length(peer: usize, expected: usize, sent: usize) -> shakedown_backend::Error {

@@ -1,21 +1,36 @@
 // y = Ax in each storage format, and the two ends of a halo exchange. src/formats describes the layouts.
+// Every sum is taken in a fixed order, so every product repeats bit for bit.
 
 constexpr int THREADS = 256;
+// The threads whose loads are adjacent. It is a layout, and need not be the width of a warp.
+constexpr int TEAM = 32;
+constexpr u32 PADDING = 0xffff;
+
+template <class V, int N> struct alignas(N * sizeof(V)) Pack {
+  V at[N];
+};
+
+// The last parameters of every product. With `targets`, each row is added to that element of y.
+#define VECTORS const T *x, T *y, const u32 *__restrict__ targets
+INLINE void put(T *y, const u32 *targets, u32 row, T sum) {
+  if (targets) y[targets[row]] = y[targets[row]] + sum;
+  else y[row] = sum;
+}
 
 INLINE bool is_padding(T value) {
   const Real re = real_part(value);
   return sizeof(Real) == 4 ? __float_as_uint(re) == 1u << 31 : (u64)__double_as_longlong(re) == 1ull << 63;
 }
 
-KERNEL void __launch_bounds__(THREADS)
-    diagonals(const int *__restrict__ offsets, u64 count, const Lanes *__restrict__ values, const T *__restrict__ x,
-              u64 width, T *__restrict__ y, u64 rows) {
+template <int DEPTH, bool ONCE> INLINE void by_diagonals(const int *__restrict__ offsets, u64 count, const Lanes *__restrict__ values, u64 rows, u64 width, VECTORS) {
+  let_next_kernel_start();
   const u32 first_row = blockIdx.x * THREADS * LANES + threadIdx.x, last_column = width - 1;
   values += blockIdx.x * count * THREADS + threadIdx.x;
   T sums[LANES] = {};
-#pragma unroll 4
+  await_previous_kernel();
+#pragma unroll DEPTH
   for (int d = 0; d < (int)count; d++) {
-    const Lanes a = values[d * THREADS];
+    const Lanes a = ONCE ? read_once(values + d * THREADS) : values[d * THREADS];
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
       // Loading x whatever the value is keeps both loads in flight together. A negative column wraps, and is clamped.
@@ -25,96 +40,214 @@ KERNEL void __launch_bounds__(THREADS)
   }
 #pragma unroll
   for (int lane = 0; lane < LANES; lane++)
-    if (first_row + lane * THREADS < rows) y[first_row + lane * THREADS] = sums[lane];
+    if (first_row + lane * THREADS < rows) put(y, targets, first_row + lane * THREADS, sums[lane]);
+}
+#define DIA(name, depth, once, blocks) KERNEL void __launch_bounds__(THREADS, blocks) name(const int *__restrict__ offsets, u64 count, const Lanes *__restrict__ values, u64 rows, u64 width, VECTORS) { by_diagonals<depth, once>(offsets, count, values, rows, width, x, y, targets); }
+DIA(diagonals, 4, true, 1) DIA(diagonals1, 4, false, 1) DIA(diagonals2, 2, true, 8) DIA(diagonals3, 7, true, 1) DIA(diagonals4, 3, true, 6) DIA(diagonals5, 9, true, 1) DIA(diagonals6, 1, true, 8)
+
+KERNEL void __launch_bounds__(THREADS)
+    slices(const u64 *__restrict__ starts, const u32 *__restrict__ bases, const Pack<u16, LANES> *__restrict__ offsets,
+           const Lanes *__restrict__ values, u64 rows, VECTORS) {
+  let_next_kernel_start();
+  const u32 slice = blockIdx.x * (THREADS / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+  const u32 first_row = slice * TEAM * LANES + member;
+  if (first_row >= rows) return;
+  const u64 first = starts[slice];
+  const u32 steps = starts[slice + 1] - first;
+  bases += first, offsets += first * TEAM + member, values += first * TEAM + member;
+  T sums[LANES] = {};
+  await_previous_kernel();
+  constexpr int DEPTH = 4;  // steps in flight
+  for (u32 step = 0; step < steps; step += DEPTH) {
+    Lanes a[DEPTH];
+    Pack<u16, LANES> offset[DEPTH];
+    u32 base[DEPTH];
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++)
+      if (step + i < steps) {
+        offset[i] = read_once(offsets + (u64)(step + i) * TEAM), base[i] = bases[step + i];
+        a[i] = read_once(values + (u64)(step + i) * TEAM);
+      }
+    T element[DEPTH][LANES];
+#pragma unroll
+    for (int i = 0; i < DEPTH * LANES; i++) {
+      const u32 at = offset[i / LANES].at[i % LANES];
+      element[i / LANES][i % LANES] = step + i / LANES < steps && at != PADDING ? x[base[i / LANES] + at] : T{};
+    }
+#pragma unroll
+    for (int i = 0; i < DEPTH * LANES; i++)
+      if (step + i / LANES < steps) sums[i % LANES] = sums[i % LANES] + a[i / LANES].at[i % LANES] * element[i / LANES][i % LANES];
+  }
+#pragma unroll
+  for (int lane = 0; lane < LANES; lane++)
+    if (first_row + lane * TEAM < rows) put(y, targets, first_row + lane * TEAM, sums[lane]);
 }
 
-constexpr int PANEL_THREADS = 1024;
-
-struct Segment {
-  u64 first_entry, first_column;
+struct alignas(16) Panel {
+  u32 first_row, rows, slots, rounds, first_round, first_group, second_group, third_group;
 };
 
-KERNEL void __launch_bounds__(PANEL_THREADS, 2)
-    panels(u64 height, const u64 *__restrict__ first_segments, const Segment *__restrict__ segments,
-           const u32 *__restrict__ places, const T *__restrict__ values, const T *__restrict__ x, T *__restrict__ y,
-           u64 rows) {
-  constexpr int DEPTH = sizeof(T) <= 8 ? 4 : 2;  // entries in flight for each thread
+// What one thread takes of a group, which is a team's part of a round.
+constexpr int SHARE = 4;
+template <class Offset> struct Share {
+  bool exists;
+  Pack<u32, SHARE> bases;
+  Pack<Offset, SHARE> offsets;
+  Pack<u16, SHARE> slots;
+  Lanes values[SHARE / LANES];
+};
+
+#define PANEL_ARRAYS(Offset) \
+  const Panel *__restrict__ panels, const u32 *__restrict__ rounds, const Pack<u32, SHARE> *__restrict__ bases, \
+      const Pack<Offset, SHARE> *__restrict__ offsets, const Pack<u16, SHARE> *__restrict__ slots, \
+      const Lanes *__restrict__ values, const u16 *__restrict__ slot_ends
+
+// No two entries of a round have the same slot, so the sums need a barrier between rounds and no atomics.
+template <class Offset> INLINE void by_panels(PANEL_ARRAYS(Offset), VECTORS) {
   extern __shared__ Lanes room[];
   T *sums = (T *)room;
-  const u64 first_row = blockIdx.x * height;
-  const u32 own_rows = rows - first_row < height ? rows - first_row : height;
-  for (u32 i = threadIdx.x; i < own_rows; i += PANEL_THREADS) sums[i] = T{};
-  __syncthreads();
-  for (u32 s = first_segments[blockIdx.x]; s < first_segments[blockIdx.x + 1]; s++) {
-    const u64 first = segments[s].first_entry;
-    const u32 count = segments[s + 1].first_entry - first;
-    const T *window = x + segments[s].first_column;
-    for (u32 k = threadIdx.x; k < count; k += DEPTH * PANEL_THREADS) {
-      u32 place[DEPTH];
-      T product[DEPTH];
+  let_next_kernel_start();
+  const Panel panel = panels[blockIdx.x];
+  const auto load = [&](u32 first_group, u32 end_group) {
+    Share<Offset> share;
+    const u64 group = first_group + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+    if ((share.exists = group < end_group)) {
+      share.offsets = read_once(offsets + group * TEAM + member), share.bases = bases[group];
+      share.slots = read_once(slots + group * TEAM + member);
 #pragma unroll
-      for (int i = 0; i < DEPTH; i++) {
-        const u64 entry = first + min(k + i * PANEL_THREADS, count - 1);
-        place[i] = places[entry], product[i] = values[entry];
-      }
-#pragma unroll
-      for (int i = 0; i < DEPTH; i++) product[i] = product[i] * window[place[i] >> 16];
-#pragma unroll
-      for (int i = 0; i < DEPTH; i++)
-        if (k + i * PANEL_THREADS < count) atomic_add(&sums[place[i] & 0xffff], product[i]);
+      for (int i = 0; i < SHARE / LANES; i++)
+        share.values[i] = read_once(values + (group * (SHARE / LANES) + i) * TEAM + member);
     }
+    return share;
+  };
+  Share<Offset> next = load(panel.first_group, panel.second_group);
+  u32 start = panel.second_group, end = panel.third_group;
+  for (u32 i = threadIdx.x; i < panel.slots; i += blockDim.x) sums[i] = T{};
+  await_previous_kernel();
+  for (u32 round = 0; round < panel.rounds; round++) {
+    const Share<Offset> share = next;
+    T element[SHARE], sum[SHARE];
+#pragma unroll
+    for (int i = 0; i < SHARE; i++)
+      if (share.exists) element[i] = x[share.bases.at[i] + share.offsets.at[i]];
+    next = load(start, end);
+    start = end, end = round + 2 < panel.rounds ? rounds[panel.first_round + round + 2] : 0;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < SHARE; i++)
+      if (share.exists && share.slots.at[i] != PADDING) sum[i] = sums[share.slots.at[i]];
+#pragma unroll
+    for (int i = 0; i < SHARE; i++)
+      if (share.exists && share.slots.at[i] != PADDING)
+        sums[share.slots.at[i]] = sum[i] + share.values[i / LANES].at[i % LANES] * element[i];
   }
   __syncthreads();
-  for (u32 i = threadIdx.x; i < own_rows; i += PANEL_THREADS) y[first_row + i] = sums[i];
+  constexpr int DEPTH = 8;  // rows in flight
+  slot_ends += panel.first_row;
+  for (u32 first = threadIdx.x; first < panel.rows; first += DEPTH * blockDim.x) {
+    u32 from[DEPTH], to[DEPTH];
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++) {
+      const u32 row = min(first + i * blockDim.x, panel.rows - 1);
+      from[i] = row ? slot_ends[row - 1] : 0, to[i] = slot_ends[row];
+    }
+#pragma unroll
+    for (int i = 0; i < DEPTH; i++) {
+      if (first + i * blockDim.x >= panel.rows) break;
+      T sum = {};
+      u32 slot = from[i];
+#pragma unroll 1
+      for (; slot + 8 <= to[i]; slot += 8) {
+        const T *s = sums + slot;
+        sum = sum + (((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7])));
+      }
+#pragma unroll 1
+      for (; slot < to[i]; slot++) sum = sum + sums[slot];
+      put(y, targets, panel.first_row + first + i * blockDim.x, sum);
+    }
+  }
+}
+
+// Double complex has the registers for only half as many threads.
+constexpr int PANEL_THREADS = sizeof(T) <= 8 ? 1024 : 512;
+
+KERNEL void __launch_bounds__(PANEL_THREADS) near_panels(PANEL_ARRAYS(u8), VECTORS) {
+  by_panels<u8>(panels, rounds, bases, offsets, slots, values, slot_ends, x, y, targets);
+}
+
+KERNEL void __launch_bounds__(PANEL_THREADS) far_panels(PANEL_ARRAYS(u16), VECTORS) {
+  by_panels<u16>(panels, rounds, bases, offsets, slots, values, slot_ends, x, y, targets);
 }
 
 constexpr int TILE = 1024;
 
+struct alignas(16) Tile {
+  u64 first_entry;
+  u32 entries, first_row, rows, piece, pieces, unused;
+};
+
+// A row that is too long for one tile. Whichever of its pieces finishes last adds them all up.
+INLINE void by_pieces(Tile tile, T sum, T *partials, u32 *arrivals, T *y, const u32 *targets) {
+  __shared__ bool is_last;
+  const u32 first = blockIdx.x - tile.piece;
+  sum = block_sum<THREADS>(sum);
+  if (threadIdx.x == 0) {
+    partials[blockIdx.x] = sum;
+    __threadfence();
+    is_last = atomicAdd(arrivals + first, 1u) == tile.pieces - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  if (!is_last) return;
+  sum = T{};
+  for (u32 i = threadIdx.x; i < tile.pieces; i += THREADS) {
+    const volatile Real *parts = (const volatile Real *)(partials + first + i);
+    sum = sum + from_parts(parts[0], parts[COMPLEX]);
+  }
+  sum = block_sum<THREADS>(sum);
+  if (threadIdx.x == 0) arrivals[first] = 0, put(y, targets, tile.first_row, sum);
+}
+
 // A block reads its tile's entries in order, whatever the rows' lengths, and then sums each row from shared memory.
 KERNEL void __launch_bounds__(THREADS)
-    rows(const u32 *__restrict__ tiles, const u64 *__restrict__ starts, const u32 *__restrict__ columns,
-         const T *__restrict__ values, const T *__restrict__ x, T *__restrict__ y) {
+    rows(const Tile *__restrict__ tiles, const u16 *__restrict__ ends, const u32 *__restrict__ columns,
+         const T *__restrict__ values, T *partials, u32 *arrivals, VECTORS) {
+  constexpr int DEPTH = TILE / THREADS;
   __shared__ T products[TILE], partial[THREADS];
-  const u32 first_row = tiles[blockIdx.x], own_rows = tiles[blockIdx.x + 1] - first_row;
-  const u64 first = starts[first_row];
-  const u32 count = starts[first_row + own_rows] - first;
-  columns += first, values += first;
-  if (count > TILE) {
-    T sum = {};
-#pragma unroll 8
-    for (u32 k = threadIdx.x; k < count; k += THREADS) sum = sum + values[k] * x[columns[k]];
-    sum = block_sum<THREADS>(sum);
-    if (threadIdx.x == 0) y[first_row] = sum;
-    return;
-  }
-  if (count > 0) {
-    T product[TILE / THREADS];
+  __shared__ u16 row_ends[TILE];
+  let_next_kernel_start();
+  const Tile tile = tiles[blockIdx.x];
+  u32 column[DEPTH];
+  T product[DEPTH];
 #pragma unroll
-    for (int i = 0; i < TILE / THREADS; i++) {
-      const u32 k = min(threadIdx.x + i * THREADS, count - 1);
-      product[i] = values[k] * x[columns[k]];
-    }
-#pragma unroll
-    for (int i = 0; i < TILE / THREADS; i++) products[threadIdx.x + i * THREADS] = product[i];
+  for (int i = 0; i < DEPTH; i++) {
+    const u32 k = threadIdx.x + i * THREADS;
+    if (k < tile.entries) column[i] = read_once(columns + tile.first_entry + k), product[i] = read_once(values + tile.first_entry + k);
   }
+  for (u32 row = threadIdx.x; row < tile.rows; row += THREADS) row_ends[row] = ends[tile.first_row + row];
+  await_previous_kernel();
+#pragma unroll
+  for (int i = 0; i < DEPTH; i++) product[i] = threadIdx.x + i * THREADS < tile.entries ? product[i] * x[column[i]] : T{};
+  if (tile.pieces > 1) return by_pieces(tile, (product[0] + product[1]) + (product[2] + product[3]), partials, arrivals, y, targets);
+#pragma unroll
+  for (int i = 0; i < DEPTH; i++) products[threadIdx.x + i * THREADS] = product[i];
   __syncthreads();
-  // A team of 2^shift threads sums each row.
+  // A crew of 2^shift threads sums each row.
   u32 shift = 0;
-  while (shift < 4 && (own_rows << (shift + 1)) <= THREADS) shift++;
-  const u32 team = 1 << shift, member = threadIdx.x & (team - 1);
-  for (u32 row = threadIdx.x >> shift; row < own_rows; row += THREADS) {
+  while (shift < 5 && (tile.rows << (shift + 1)) <= THREADS) shift++;
+  const u32 crew = 1 << shift, member = threadIdx.x & (crew - 1);
+  for (u32 row = threadIdx.x >> shift; row < tile.rows; row += THREADS) {
     T sum = {};
-    const u32 end = starts[first_row + row + 1] - first;
-    for (u32 k = starts[first_row + row] - first + member; k < end; k += team) sum = sum + products[k];
-    if (team == 1) y[first_row + row] = sum;
+    for (u32 k = (row ? row_ends[row - 1] : 0) + member, end = row_ends[row]; k < end; k += crew) sum = sum + products[k];
+    if (crew == 1) put(y, targets, tile.first_row + row, sum);
     else partial[threadIdx.x] = sum;
   }
-  if (team == 1) return;
+  if (crew == 1) return;
   __syncthreads();
-  if (threadIdx.x < own_rows) {
+  if (threadIdx.x < tile.rows) {
     T sum = {};
-    for (u32 i = 0; i < team; i++) sum = sum + partial[(threadIdx.x << shift) + i];
-    y[first_row + threadIdx.x] = sum;
+    for (u32 i = 0; i < crew; i++) sum = sum + partial[(threadIdx.x << shift) + i];
+    put(y, targets, tile.first_row + threadIdx.x, sum);
   }
 }
 

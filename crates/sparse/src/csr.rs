@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use rayon::prelude::*;
+use shakedown_backend::cpu::GRAIN;
 use shakedown_backend::{Result, host};
 
 /// Each row's columns ascend, without repeats.
@@ -29,7 +30,39 @@ pub(crate) fn pieces<T>(mut rest: &mut [T], lengths: impl Iterator<Item = usize>
     lengths.map(|length| rest.split_off_mut(..length).expect("the lengths fit")).collect()
 }
 
+/// 0, and then the sum after each of the `counts`.
+pub(crate) fn running_totals(counts: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut total = 0;
+    [0].into_iter()
+        .chain(counts)
+        .map(|count| {
+            total += count;
+            total
+        })
+        .collect()
+}
+
+/// The parts end to end, copied in parallel.
+pub(crate) fn joined<T: Pod + Send + Sync>(parts: &[&[T]]) -> Result<Vec<T>> {
+    let mut whole = host::zeroed(parts.iter().map(|part| part.len()).sum())?;
+    let stretches: Vec<_> = parts.iter().flat_map(|part| part.chunks(8 * GRAIN)).collect();
+    let copies = pieces(&mut whole, stretches.iter().map(|from| from.len())).into_par_iter().zip(stretches);
+    copies.for_each(|(to, from)| to.copy_from_slice(from));
+    Ok(whole)
+}
+
 impl<T: Pod + Send + Sync, I: Pod + Send + Sync> Csr<T, I> {
+    /// From each row's columns and values, which are asked for twice.
+    pub fn from_rows<E: Iterator<Item = (I, T)>>(
+        size: (usize, usize),
+        entries_of: impl Fn(usize) -> E + Sync,
+    ) -> Result<Self> {
+        let fill = |row, columns: &mut [I], values: &mut [T]| {
+            entries_of(row).enumerate().for_each(|(k, entry)| (columns[k], values[k]) = entry);
+        };
+        Self::build(size, |row| entries_of(row).count(), fill)
+    }
+
     /// Builds the rows in parallel, in two passes, so that nothing is moved or grown.
     pub fn build(
         (rows, width): (usize, usize),

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use itertools::{Either, Itertools};
 use shakedown_backend::{Backend, Buffer, Priority, Result, Scalar, Stream};
-use shakedown_comm::{Router, Transfer};
+use shakedown_comm::{Exchange, Router, Transfer};
 
-use crate::formats::{Block, SparseKernels};
-use crate::{Csr, Partition, Product, Split, VendorProducts};
+use crate::formats::{Block, Format, Role, SparseKernels, Targets};
+use crate::{Partition, Product, Split, VendorProducts};
 
 /// One way to multiply by a rank's two blocks.
 pub struct Products<S> {
@@ -16,6 +17,18 @@ pub struct Products<S> {
     pub local: Product<S>,
     /// Writes the boundary rows' remaining sums from the halo.
     pub remote: Product<S>,
+    /// Adds those sums straight to y.
+    pub remote_in_place: Option<Product<S>>,
+    /// The least that the two blocks move through memory, in bytes, where that is known.
+    pub traffic: usize,
+}
+
+/// Which elements of x are copied together before they are sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    All,
+    /// A peer that needs one range gets it straight from x.
+    Scattered,
 }
 
 /// A rank's part of a distributed product.
@@ -28,11 +41,12 @@ pub struct DistributedProduct<'a, B: Backend, T> {
     wanted: Buffer<u32>,
     packed: Buffer<T>,
     halo: Buffer<T>,
-    boundary: Buffer<u32>,
+    boundary: Targets,
     remote_sums: Buffer<T>,
-    /// Each peer, and its part of `packed` or `halo`.
+    /// Each peer, and its part of `x`, `packed` or `halo`.
     sends: Vec<(usize, Buffer<T>)>,
     receives: Vec<(usize, Buffer<T>)>,
+    exchange: Exchange<'a, B::Stream>,
     side_stream: B::Stream,
 }
 
@@ -49,7 +63,13 @@ fn parts_for<T: Scalar>(
 
 impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B, T> {
     /// Called by every rank. Tells each owner which of its elements are needed here.
-    pub fn new(backend: &B, router: &'a Router<B::Stream>, split: &Split<T>, columns: &Partition) -> Result<Self> {
+    pub fn new(
+        backend: &B,
+        router: &'a Router<B::Stream>,
+        split: &Split<T>,
+        columns: &Partition,
+        packing: Packing,
+    ) -> Result<Self> {
         let request = |needed: &[usize]| {
             let owner = columns.owner(needed[0]);
             (owner, needed.iter().map(|column| (column - columns.of(owner).start) as u32).collect::<Vec<_>>())
@@ -58,36 +78,54 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
             split.halo.chunk_by(|a, b| columns.owner(*a) == columns.owner(*b)).map(request).collect();
         let halo = backend.alloc(split.halo.len())?;
         let receives = parts_for(halo.clone(), requests.iter().map(|(&peer, needed)| (peer, needed.len())));
-        let asked = router.comm().deliver(requests)?;
-        let wanted = backend.upload(asked.values().flat_map(|wanted| wanted.read().to_vec()).collect())?;
+        let (x, asked) = (backend.alloc(split.local.width)?, router.comm().deliver(requests)?);
+        let (ranges, scattered): (Vec<_>, Vec<_>) = asked.iter().partition_map(|(&peer, wanted)| {
+            let wanted = wanted.read().to_vec();
+            let range = wanted[0] as usize..wanted[wanted.len() - 1] as usize + 1;
+            let is_range = packing == Packing::Scattered && range.len() == wanted.len();
+            if is_range { Either::Left((peer, x.slice(range))) } else { Either::Right((peer, wanted)) }
+        });
+        let wanted = backend.upload(scattered.iter().flat_map(|(_, wanted)| wanted).copied().collect())?;
         let packed = backend.alloc(wanted.len())?;
+        let sends =
+            [ranges, parts_for(packed.clone(), scattered.iter().map(|(peer, wanted)| (*peer, wanted.len())))].concat();
         Ok(Self {
             backend: backend.clone(),
             router,
-            x: backend.alloc(split.local.width)?,
+            x,
             y: backend.alloc(split.local.rows())?,
-            sends: parts_for(packed.clone(), asked.iter().map(|(&peer, wanted)| (peer, wanted.len()))),
+            exchange: Exchange::new(router, &sends, &receives)?,
+            sends,
             receives,
             wanted,
             packed,
             halo,
-            boundary: backend.upload(split.boundary.clone())?,
+            boundary: Targets::new(backend, split.boundary.clone())?,
             remote_sums: backend.alloc(split.boundary.len())?,
             side_stream: backend.stream(Priority::High)?,
         })
     }
 
-    /// Our own kernels, each block in the format that suits it.
-    pub fn products(&self, split: &Split<T>) -> Result<Products<B::Stream>> {
-        let bind = |matrix: &Csr<T, u32>, x: &Buffer<T>, y: &Buffer<T>| -> Result<(_, Product<B::Stream>)> {
-            let (block, x, y) =
-                (Block::choose(&self.backend, matrix, self.side_stream.tuning())?, x.clone(), y.clone());
-            Ok((block.name(), Box::new(move |stream| stream.multiply(&block, &x, &y))))
+    /// Our own kernels, each block in the format that suits it, or in the `wanted` one if that can hold it.
+    pub fn products(&self, split: &Split<T>, wanted: Option<Format>) -> Result<Products<B::Stream>> {
+        let store = |matrix, role| Block::new(&self.backend, matrix, self.side_stream.tuning(), role, wanted);
+        let (local, remote) = (store(&split.local, Role::Sets)?, store(&split.remote, Role::Adds)?);
+        let name = if self.halo.is_empty() { local.to_string() } else { format!("{local}+{remote}") };
+        let traffic = local.traffic() + remote.traffic();
+        let bind = |block: &Block<T>, x: &Buffer<T>, y: &Buffer<T>, targets: Option<Targets>| -> Product<B::Stream> {
+            let (block, x, y) = (block.clone(), x.clone(), y.clone());
+            Box::new(move |stream| match &targets {
+                Some(targets) => block.multiply_add(stream, &x, &y, targets),
+                None => block.multiply(stream, &x, &y),
+            })
         };
-        let (local_name, local) = bind(&split.local, &self.x, &self.y)?;
-        let (remote_name, remote) = bind(&split.remote, &self.halo, &self.remote_sums)?;
-        let name = if self.halo.is_empty() { local_name.into() } else { format!("{local_name}+{remote_name}") };
-        Ok(Products { name, local, remote })
+        Ok(Products {
+            name,
+            local: bind(&local, &self.x, &self.y, None),
+            remote: bind(&remote, &self.halo, &self.remote_sums, None),
+            remote_in_place: Some(bind(&remote, &self.halo, &self.y, Some(self.boundary.clone()))),
+            traffic,
+        })
     }
 
     /// The vendor's algorithm `name` for both blocks, if it suits them.
@@ -97,7 +135,13 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
     {
         let local = self.backend.vendor_product(name, &split.local, &self.x, &self.y)?;
         let remote = self.backend.vendor_product(name, &split.remote, &self.halo, &self.remote_sums)?;
-        Ok(local.zip(remote).map(|(local, remote)| Products { name: name.into(), local, remote }))
+        Ok(local.zip(remote).map(|(local, remote)| Products {
+            name: name.into(),
+            local,
+            remote,
+            remote_in_place: None,
+            traffic: 0,
+        }))
     }
 
     /// Fills everything that a product writes with NaN.
@@ -119,10 +163,10 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
 
     /// Adds the remote product to the local one, in place.
     pub fn sum(&self, stream: &B::Stream) -> Result<()> {
-        stream.scatter_add(&self.remote_sums, &self.boundary, &self.y)
+        stream.scatter_add(&self.remote_sums, self.boundary.rows(), &self.y)
     }
 
-    /// Queues a whole product on `stream`, with the exchange and the remote product hidden behind the local one.
+    /// Queues a whole product on `stream`, with the exchange hidden behind the local one.
     pub fn multiply(&self, products: &Products<B::Stream>, stream: &B::Stream) -> Result<()> {
         if self.sends.is_empty() && self.receives.is_empty() {
             return (products.local)(stream);
@@ -131,7 +175,10 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
         side.wait_for(stream)?;
         self.pack(side)?;
         (products.local)(stream)?;
-        self.router.exchange(&self.sends, &self.receives, Some(side))?;
+        self.exchange.run(side)?;
+        if let Some(remote_in_place) = &products.remote_in_place {
+            return stream.wait_for(side).and_then(|()| remote_in_place(stream));
+        }
         (products.remote)(side)?;
         stream.wait_for(side)?;
         self.sum(stream)

@@ -14,10 +14,10 @@ mod vendor;
 
 pub use check::{Checker, Findings};
 pub use csr::Csr;
-pub use distributed::{DistributedProduct, Products};
+pub use distributed::{DistributedProduct, Packing, Products};
 pub use generate::Generator;
 pub use partition::Partition;
-pub use source::{Shape, Source};
+pub use source::{OwnRows, Shape, Source};
 pub use split::Split;
 pub use vendor::VendorProducts;
 

@@ -13,6 +13,13 @@ pub enum Source {
     File(MarketFile),
 }
 
+/// One rank's part of a matrix.
+pub struct OwnRows<T> {
+    pub partition: Partition,
+    /// With global column numbers.
+    pub rows: Csr<T, usize>,
+}
+
 /// What is known of a matrix before it is made or read.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -51,14 +58,14 @@ impl Source {
 
     /// Whether the entries come in order, and so need no room for sorting.
     pub fn is_made_by_rows(&self) -> bool {
-        matches!(self, Self::Generated(Generator::Band { .. } | Generator::Stencil { .. }))
+        matches!(self, Self::Generated(generator) if generator.is_made_by_rows())
     }
 
-    /// Called by every rank. Returns its rows, with global column numbers.
-    pub fn load<T: Scalar>(&self, comm: &Comm, rows: &Partition, random: Random) -> Result<Csr<T, usize>> {
+    /// Called by every rank. Each gets about the same number of entries.
+    pub fn load<T: Scalar>(&self, comm: &Comm, random: Random) -> Result<OwnRows<T>> {
         match self {
-            Self::Generated(generator) => generator.generate(comm, rows, random),
-            Self::File(file) => file.read_rows(comm, rows),
+            Self::Generated(generator) => generator.generate(comm, random),
+            Self::File(file) => file.read_rows(comm),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 use shakedown_backend::{Error, Result, Scalar};
 
-use crate::Csr;
 use crate::csr::ROWS_A_TASK;
+use crate::{Csr, Partition};
 
 /// A rank's rows, with 32-bit column numbers of its own.
 pub struct Split<T> {
@@ -31,8 +31,15 @@ pub(crate) fn check_local_size(what: &str, count: usize) -> Result<()> {
     Ok(())
 }
 
+/// A range needs no packing, which is worth a somewhat longer message.
+fn without_small_gaps(columns: &[usize]) -> Vec<usize> {
+    let range = columns[0]..columns[columns.len() - 1] + 1;
+    if 4 * range.len() <= 5 * columns.len() { range.collect() } else { columns.to_vec() }
+}
+
 impl<T: Scalar> Split<T> {
-    pub fn new(rows: &Csr<T, usize>, owned: Range<usize>) -> Result<Self> {
+    /// With `owners`, the halo takes a whole range from any of them where it needs most of that range anyway.
+    pub fn new(rows: &Csr<T, usize>, owned: Range<usize>, owners: Option<&Partition>) -> Result<Self> {
         check_local_size("rows", rows.rows())?;
         check_local_size("columns", owned.len())?;
         let own_part = |row: usize| match rows.row(row).0 {
@@ -65,6 +72,9 @@ impl<T: Scalar> Split<T> {
             boundary.par_iter().flat_map_iter(|&row| remote_entries(row).map(|(column, _)| *column)).collect();
         halo.par_sort_unstable();
         halo.dedup();
+        if let Some(owners) = owners {
+            halo = halo.chunk_by(|a, b| owners.owner(*a) == owners.owner(*b)).flat_map(without_small_gaps).collect();
+        }
         halo.shrink_to_fit();
         check_local_size("remote columns", halo.len())?;
         let remote = Csr::build(

@@ -1,20 +1,21 @@
 //! A distributed sparse product, and a search for its fastest schedule.
 
+mod ceiling;
 mod problem;
 mod run;
 mod search;
 
 use std::path::PathBuf;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
-use problem::Problem;
+use problem::{Problem, Setup};
 use shakedown_backend::{Error, Result, ScalarType, with_scalar};
 use shakedown_launcher::{AnyJob, Common, Job, MiniApp, Plan, values};
-use shakedown_sparse::formats::SparseKernels;
+use shakedown_sparse::formats::{Format, SparseKernels};
 use shakedown_sparse::market::MarketFile;
-use shakedown_sparse::{Source, VendorProducts};
+use shakedown_sparse::{Packing, Source, VendorProducts};
 
 const EXAMPLES: &str = "Examples:
   mpirun -n 4 spmv-brute search --matrix band:150000 --type s
@@ -27,9 +28,16 @@ const EXAMPLES: &str = "Examples:
 struct SpmvBrute {
     #[arg(default_value = "search")]
     command: Command,
-    /// A Matrix Market file, or band:ROWS[:HALF_WIDTH], stencil7:SIDE, stencil27:SIDE or rmat:SCALE
+    /// A Matrix Market file, or band:ROWS[:HALF_WIDTH], stencil7:SIDE, stencil27:SIDE or rmat:SCALE.
+    /// A generator may end in +blocks, +stray and +permuted
     #[arg(long, default_value = "band:150000")]
     matrix: PathBuf,
+    /// Store the matrix in this format, where that can hold it
+    #[arg(long, default_value = "auto", value_parser = format_parser())]
+    format: std::option::Option<Format>,
+    /// Use only kernels that repeat bit for bit, and check that they do
+    #[arg(long)]
+    deterministic: bool,
     /// search: which schedules to try
     #[arg(long, default_value = "classic")]
     space: Space,
@@ -56,6 +64,11 @@ enum Command {
 enum Space {
     /// Every order of the operations, on every choice of streams
     Classic,
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Option<Format>> {
+    let names = PossibleValuesParser::new(["auto"].into_iter().chain(Format::ALL.map(Format::name)));
+    names.map(|name| Format::ALL.into_iter().find(|format| format.name() == name))
 }
 
 /// The input files, with their headers read.
@@ -85,9 +98,12 @@ impl SpmvBrute {
         if self.command == Command::Search && job.flags().reference {
             job.warn("a search has no reference; `spmv-brute run` does");
         }
+        // Tenzing's graph always packs.
+        let packing = if self.command == Command::Search { Packing::All } else { Packing::Scattered };
+        let setup = Setup { format: self.format, packing, deterministic: self.deterministic };
         inputs.types.iter().try_for_each(|&scalar| {
             with_scalar!(scalar, T => {
-                let problem = Problem::<B, T>::new(job, &inputs.matrix, self.matrix.display().to_string())?;
+                let problem = Problem::<B, T>::new(job, &inputs.matrix, self.matrix.display().to_string(), setup)?;
                 match (self.command, self.space) {
                     (Command::Search, Space::Classic) => search::search(&problem, self.streams),
                     (Command::Run, _) => run::run(&problem, inputs.x.as_ref(), self.write_y.as_deref()),

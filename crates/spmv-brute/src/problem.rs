@@ -8,8 +8,16 @@ use itertools::Itertools;
 use shakedown_backend::{Backend, Buffer, Error, Priority, Result, Scalar, Stream, Uniform, cpu};
 use shakedown_launcher::{Job, Memory};
 use shakedown_report::{Record, Status, Timing, duration};
-use shakedown_sparse::formats::SparseKernels;
-use shakedown_sparse::{Checker, DistributedProduct, Findings, Partition, Products, Source, Split};
+use shakedown_sparse::formats::{Format, SparseKernels};
+use shakedown_sparse::{Checker, DistributedProduct, Findings, OwnRows, Packing, Products, Source, Split};
+
+/// How the product is to be made.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub format: Option<Format>,
+    pub packing: Packing,
+    pub deterministic: bool,
+}
 
 pub struct Problem<'a, B: Backend, T> {
     pub job: &'a Job<'a, B>,
@@ -18,6 +26,10 @@ pub struct Problem<'a, B: Backend, T> {
     pub product: DistributedProduct<'a, B, T>,
     pub ours: Products<B::Stream>,
     pub columns: usize,
+    /// What it took to store the rows in our formats. The rest of the set-up is the same for any kernel.
+    pub storing_seconds: f64,
+    pub setup_seconds: f64,
+    pub deterministic: bool,
     owned_columns: Range<usize>,
     checker: Checker<T>,
     /// Pinned room for this rank's part of x or y.
@@ -32,14 +44,15 @@ fn peak_memory<T>(source: &Source, ranks: usize, with_reference: bool) -> Memory
     let (shape, value) = (source.shape(), size_of::<T>() as f64);
     let (entries, vectors) = (shape.nonzeros as f64 / ranks as f64, (shape.rows + shape.columns) as f64 / ranks as f64);
     let (copies, compact) = (if with_reference { 4.0 } else { 1.0 }, entries * (value + 4.0));
-    let host = entries * (value + 8.0) + 2.0 * compact + vectors * (12.0 + value);
-    let sorting = if source.is_made_by_rows() { 0.0 } else { 2.0 * entries * (value + 17.0) };
-    Memory { device: copies * compact + vectors * (value + 4.0), host: host.max(sorting) }
+    let host = entries * (value + 8.0) + 3.0 * compact + vectors * (12.0 + value);
+    let sorting = if source.is_made_by_rows() { 0.0 } else { 2.0 * entries * (value + 16.0) };
+    let ceiling = compact.min(2.0 * crate::ceiling::LONGEST_COPY as f64);
+    Memory { device: copies * compact + ceiling + vectors * (value + 4.0), host: host.max(sorting) }
 }
 
 impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> {
     /// Called by every rank.
-    pub fn new(job: &'a Job<B>, source: &Source, name: String) -> Result<Self> {
+    pub fn new(job: &'a Job<B>, source: &Source, name: String, setup: Setup) -> Result<Self> {
         let (comm, shape) = (job.comm(), source.shape());
         job.require_memory(&name, peak_memory::<T>(source, comm.size(), job.flags().reference)).map_err(|error| {
             match source {
@@ -47,20 +60,24 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> {
                 _ => error,
             }
         })?;
-        let (rows, columns) = (Partition::even(shape.rows, comm.size()), Partition::even(shape.columns, comm.size()));
         let (progress, start) = (job.progress("setting up", 3), Instant::now());
-        let own_rows = source.load::<T>(comm, &rows, job.random().fork(0))?;
+        let OwnRows { partition: rows, rows: own_rows } = source.load::<T>(comm, job.random().fork(0))?;
         let load_seconds = comm.slowest(start.elapsed().as_secs_f64())?;
         progress.advance();
 
-        let (start, owned_columns) = (Instant::now(), columns.of(comm.rank()));
-        let split = comm.agree(Split::new(&own_rows, owned_columns.clone()))?;
-        let product = DistributedProduct::new(&job.backend, &job.router, &split, &columns)?;
-        let ours = comm.agree(product.products(&split))?;
+        let (start, columns) = (Instant::now(), rows.of_columns(shape.columns));
+        let (owned_columns, owners) =
+            (columns.of(comm.rank()), (setup.packing == Packing::Scattered).then_some(&columns));
+        let split = comm.agree(Split::new(&own_rows, owned_columns.clone(), owners))?;
+        let product = DistributedProduct::new(&job.backend, &job.router, &split, &columns, setup.packing)?;
+        let storing = Instant::now();
+        let ours = comm.agree(product.products(&split, setup.format))?;
+        let storing_seconds = comm.slowest(storing.elapsed().as_secs_f64())?;
         let setup_seconds = comm.slowest(start.elapsed().as_secs_f64())?;
         progress.advance();
 
         let nonzeros = comm.all_reduce(own_rows.nonzeros(), |a, b| a + b)?;
+        let imbalance = comm.all_reduce(own_rows.nonzeros(), usize::max)? as f64 * comm.size() as f64 / nonzeros as f64;
         let formats = comm.all_reduce(BTreeSet::from([ours.name.clone()]), |a, b| &a | &b)?.iter().join(", ");
         let (checker, stream) =
             (Checker::new(own_rows, rows.of(comm.rank()).start)?, job.backend.stream(Priority::Normal)?);
@@ -76,7 +93,7 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> {
 
         let description =
             Record::default().with("matrix", name).with("rows", shape.rows).with("columns", shape.columns);
-        let description = description.with("nonzeros", nonzeros).with("storage", formats);
+        let description = description.with("nonzeros", nonzeros).with("imbalance", imbalance).with("storage", formats);
         let description = description.with("load_seconds", load_seconds).with("setup_seconds", setup_seconds);
         let staging = job.backend.alloc_pinned(product.x.len().max(product.y.len()))?;
         Ok(Self {
@@ -86,6 +103,9 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> {
             product,
             ours,
             columns: shape.columns,
+            storing_seconds,
+            setup_seconds,
+            deterministic: setup.deterministic,
             owned_columns,
             checker,
             staging,
@@ -99,23 +119,35 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> {
         self.job.random().fork(1).fork(round as u64).uniform(-1.0, 1.0)
     }
 
-    /// Called by every rank: sets x, poisons all else, calls `multiply`, and checks y.
+    /// Called by every rank: sets x, poisons all else, calls `multiply`, and checks y, and if it `must_repeat`,
+    /// that a second call gives the same bits.
     pub fn check(
         &self,
         x_at: impl Fn(usize) -> T + Copy + Sync,
-        multiply: impl FnOnce() -> Result<()>,
+        multiply: impl Fn() -> Result<()>,
+        must_repeat: bool,
     ) -> Result<Findings> {
         let Self { stream, product, .. } = self;
         let (x, y, first) =
             (self.staging.slice(..product.x.len()), self.staging.slice(..product.y.len()), self.owned_columns.start);
         cpu::fill_with(&mut x.write(), move |i| x_at(first + i));
         stream.copy(&x, &product.x)?;
-        product.poison(stream)?;
-        stream.sync()?;
-        multiply()?;
-        stream.copy(&product.y, &y)?;
-        stream.sync()?;
-        self.job.comm().all_reduce(self.checker.check(x_at, &y.read())?, Findings::and)
+        let compute = || {
+            product.poison(stream)?;
+            stream.sync()?;
+            multiply()?;
+            stream.copy(&product.y, &y)?;
+            stream.sync()
+        };
+        compute()?;
+        let mut findings = self.checker.check(x_at, &y.read())?;
+        if must_repeat {
+            let first = bytemuck::cast_slice::<T, u8>(&y.read()).to_vec();
+            compute()?;
+            let differs = first != bytemuck::cast_slice::<T, u8>(&y.read());
+            findings.first_bad = findings.first_bad.or(differs.then(|| "a second product has other bits".into()));
+        }
+        self.job.comm().all_reduce(findings, Findings::and)
     }
 
     pub fn gflops(&self, timing: &Timing) -> f64 {

@@ -48,7 +48,9 @@ pub fn search<B: Backend<Stream: SparseKernels>, T: Scalar>(problem: &Problem<B,
     let progress = job.progress("checking schedules", space.len());
     let check = |(round, schedule)| {
         let x = problem.random_x(round);
-        problem.check(move |column| x.at(column as u64), || executor.run(schedule)).inspect(|_| progress.advance())
+        problem
+            .check(move |column| x.at(column as u64), || executor.run(schedule), problem.deterministic)
+            .inspect(|_| progress.advance())
     };
     let findings = space.iter().enumerate().map(check).collect::<Result<Vec<_>>>()?;
     drop(progress);

@@ -35,6 +35,7 @@ fn searches_and_runs_are_right_on_every_route() {
             SPMV.passes(Ranks::Mpi(3), &format!("--streams 1 --matrix rmat:8 --route {route}"))[0]["schedules"],
             81
         );
+        SPMV.passes(Ranks::Mpi(3), &format!("run --matrix stencil27:31+stray --route {route} --split-size 1KiB"));
         let result = &SPMV.passes(Ranks::Mpi(4), &format!("run --matrix band:300000 --type s --route {route}"))[0];
         assert_eq!(result["route"], if route == "auto" { "host" } else { route });
     }
@@ -48,6 +49,31 @@ fn generated_matrices_are_right_in_every_type() {
         let results = SPMV.passes(Ranks::Threads(ranks), &format!("run --matrix {matrix} --type s,d,c,z --ref y"));
         assert!(results.len() == 4 && results.iter().all(|result| result["ref_seconds"].is_f64() == has_references()));
     }
+}
+
+#[test]
+fn every_format_is_right_across_ranks_and_repeats_bit_for_bit() {
+    for (format, ranks) in
+        ["diagonals", "slices", "panels", "rows"].into_iter().zip(Ranks::every_way(3, WITH_MPI).into_iter().cycle())
+    {
+        let result =
+            &SPMV.passes(ranks, &format!("run --matrix stencil7:20+blocks --format {format} --deterministic"))[0];
+        assert_eq!(result["storage"].as_str().unwrap().split(['+', '/']).next().unwrap(), format);
+        assert!(result["ceiling_share"].as_f64() > Some(0.0) && result["setup_products"].as_f64() > Some(0.0));
+    }
+}
+
+#[test]
+fn ranks_get_equal_shares_of_the_entries() {
+    // Half of the entries are in the first 20 rows.
+    let entries = (1..=2000).map(|i| format!("{i} {i} 1\n{} {i} 2\n", 1 + i % 20)).collect::<String>();
+    let folder = in_folder_with(&[(
+        "a.mtx",
+        &format!("%%MatrixMarket matrix coordinate real general\n2000 2000 4000\n{entries}"),
+    )]);
+    let outcome = Outcome::of(SPMV.command(Ranks::Threads(4), "run --matrix a.mtx --output -").current_dir(&folder));
+    outcome.expect(0, "");
+    assert!(outcome.records("result")[0]["imbalance"].as_f64() < Some(1.6), "even rows would give 2.5");
 }
 
 fn in_folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {

@@ -1,4 +1,4 @@
-//! The driver layer on CUDA. Every entry point used here exists in CUDA 11.4.
+//! The driver layer on CUDA. Every entry point used here exists in CUDA 11.4, but for one that only newer cards need.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
@@ -255,9 +255,33 @@ impl Driver for Cuda {
         Ok(function as Raw)
     }
 
+    fn can_overlap(&self, function: Raw) -> Result<bool> {
+        Ok(get!(cuFuncGetAttribute(_, CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION, function as _))? >= 90)
+    }
+
     fn launch(&self, stream: Raw, function: Raw, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()> {
         let (blocks, threads, shared) = (launch.blocks as u32, launch.threads as u32, launch.shared_bytes as u32);
         let arguments = arguments.as_mut_ptr();
+        if launch.overlaps {
+            let mut overlap = sys::CUlaunchAttribute {
+                id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                pad: [0; 4],
+                value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+            };
+            let config = sys::CUlaunchConfig {
+                gridDimX: blocks,
+                gridDimY: 1,
+                gridDimZ: 1,
+                blockDimX: threads,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: shared,
+                hStream: stream as _,
+                attrs: &mut overlap,
+                numAttrs: 1,
+            };
+            return call!(cuLaunchKernelEx(&config, function as _, arguments, null_mut()));
+        }
         call!(cuLaunchKernel(function as _, blocks, 1, 1, threads, 1, 1, shared, stream as _, arguments, null_mut()))
     }
 }

@@ -43,6 +43,8 @@ pub struct Launch {
     pub threads: usize,
     /// Dynamic shared memory for each block.
     pub shared_bytes: usize,
+    /// Whether it may start before the stream's previous kernel ends. It must then call `await_previous_kernel`.
+    pub overlaps: bool,
 }
 
 /// Apart from the first three, methods act on the device that the calling thread last activated. Callers, all in this
@@ -83,6 +85,10 @@ pub(super) trait Driver: Send + Sync {
     fn load_module(&self, image: &[u8]) -> Result<Raw>;
     /// Finds a kernel, and lets it have `shared_bytes` of shared memory, static and dynamic together.
     fn function(&self, module: Raw, name: &CStr, shared_bytes: usize) -> Result<Raw>;
+    /// Whether a kernel was compiled for a card that honours [`Launch::overlaps`].
+    fn can_overlap(&self, _function: Raw) -> Result<bool> {
+        Ok(false)
+    }
     fn launch(&self, stream: Raw, function: Raw, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()>;
 }
 

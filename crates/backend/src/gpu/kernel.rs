@@ -22,7 +22,10 @@ pub(super) struct Kernels {
 
 /// A kernel that is ready to launch.
 #[derive(Clone, Copy, Debug)]
-pub struct Kernel(pub(super) Raw);
+pub struct Kernel {
+    pub(super) function: Raw,
+    pub(super) can_overlap: bool,
+}
 
 impl Gpu {
     /// The kernel `name` of `source` with `T` set to `scalar`, compiled on first use.
@@ -33,7 +36,8 @@ impl Gpu {
             return Ok(*kernel);
         }
         let function = self.driver()?.function(self.module(source, scalar)?, name, self.limits().shared_bytes)?;
-        Ok(*functions.entry(key).or_insert(Kernel(function)))
+        let can_overlap = !self.0.portable && self.driver()?.can_overlap(function)?;
+        Ok(*functions.entry(key).or_insert(Kernel { function, can_overlap }))
     }
 
     fn module(&self, source: &'static Source, scalar: ScalarType) -> Result<Raw> {
@@ -97,7 +101,7 @@ impl Launch {
     pub const THREADS: usize = 256;
 
     pub fn blocks(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, shared_bytes: 0 }
+        Self { blocks, threads, shared_bytes: 0, overlaps: false }
     }
 
     /// A thread for each turn of a `FOR_EACH` loop, up to the largest grid that every GPU takes.

@@ -69,7 +69,8 @@ impl Runtime {
             limits.coherent_peers = false;
         }
         let (patience, kernels, blas) = (options.patience.for_gpu(), kernel::Kernels::default(), OnceLock::new());
-        let gpu = Gpu(Arc::new(Device { driver: self.0, info, limits, patience, kernels, blas }));
+        let gpu =
+            Gpu(Arc::new(Device { driver: self.0, info, limits, portable: options.portable, patience, kernels, blas }));
         gpu.driver().map_err(|error| error.within(format!("cannot use GPU {}", gpu.info().ordinal)))?;
         Ok(gpu)
     }
@@ -91,6 +92,7 @@ struct Device {
     driver: &'static dyn Driver,
     info: DeviceInfo,
     limits: Limits,
+    portable: bool,
     patience: Patience,
     kernels: kernel::Kernels,
     /// Slow to load, and many programs never need it.

@@ -99,7 +99,13 @@ impl GpuStream {
         if launch.blocks == 0 {
             return Ok(());
         }
-        self.gpu().driver()?.launch(self.0.raw(), kernel.0, launch, &mut arguments.map(|argument| argument.pass(self)))
+        let launch = Launch { overlaps: launch.overlaps && kernel.can_overlap, ..launch };
+        self.gpu().driver()?.launch(
+            self.0.raw(),
+            kernel.function,
+            launch,
+            &mut arguments.map(|argument| argument.pass(self)),
+        )
     }
 
     fn with_blas<T>(&self, operands: &[&Buffer<T>], call: impl FnOnce(&BlasHandle) -> Result<()>) -> Result<()> {

@@ -7,6 +7,7 @@ mod ipc;
 mod mailboxes;
 mod node_memory;
 mod peer_memory;
+mod persistent;
 mod shelves;
 mod staged;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use bytemuck::Pod;
 use carrier::{Carrier, Lane, Shipment};
 pub use choice::{Route, RouteOptions, RouteSurvey};
 use itertools::Itertools;
+pub use persistent::Exchange;
 use shakedown_backend::{Buffer, Patience, Result, Stream};
 use smallvec::SmallVec;
 
@@ -93,6 +95,11 @@ impl<S: Stream> Router<S> {
         self.nearby.get(&peer).copied().unwrap_or(self.distant)
     }
 
+    /// Whether buffers go to the transport as they are.
+    fn is_direct(&self, peer: usize) -> bool {
+        !matches!(self.route_to(peer), Route::Ipc | Route::Staged)
+    }
+
     pub fn send<T: Pod>(&self, buffer: &Buffer<T>, to: usize, stream: Option<&S>) -> Result<Transfer> {
         self.flushed(self.start(Direction::Send, buffer.cast(), to, stream))
     }
@@ -115,8 +122,7 @@ impl<S: Stream> Router<S> {
         receives: &[(usize, Buffer<T>)],
         stream: Option<&S>,
     ) -> Result<()> {
-        let is_direct = |(peer, _): &(usize, _)| !matches!(self.route_to(*peer), Route::Ipc | Route::Staged);
-        if self.active.borrow().is_empty() && sends.iter().chain(receives).all(is_direct) {
+        if self.active.borrow().is_empty() && sends.iter().chain(receives).all(|(peer, _)| self.is_direct(*peer)) {
             return self.exchange_directly(sends, receives, stream);
         }
         let first_id = self.next_id.get();

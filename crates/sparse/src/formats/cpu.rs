@@ -2,24 +2,39 @@
 
 use rayon::prelude::*;
 use shakedown_backend::cpu::{CpuStream, GRAIN, vectorized};
-use shakedown_backend::{Buffer, Error, Result, Scalar};
+use shakedown_backend::{Buffer, Result, Scalar};
 
 use super::diagonals::{self, Diagonals};
-use super::{Block, Rows, SparseKernels, Storage, Tuning};
-use crate::csr::ROWS_A_TASK;
+use super::panels::{GROUP, Offsets, Panels, SHARE, index_place, value_place};
+use super::slices::{self, Slices};
+use super::{Operands, PADDING, Rows, SparseKernels, Storage, TEAM, Tuning, knob};
+use crate::csr::pieces;
 
 impl SparseKernels for CpuStream {
     fn tuning(&self) -> Tuning {
-        Tuning { interleave: false, panels: None }
+        // Half of the smallest second-level cache of today's servers.
+        Tuning { interleave: false, processors: self.threads(), sum_bytes: (knob("K_CPU", 256.0) as usize) << 10 }
     }
 
-    fn multiply<T: Scalar>(&self, a: &Block<T>, x: &Buffer<T>, y: &Buffer<T>) -> Result<()> {
-        let (x, y) = (x.clone(), y.clone());
-        match a.storage_for(&x, &y).clone() {
-            Storage::Diagonals(a) => self.launch(move || by_diagonals(&a, &x.read(), &mut y.write())),
-            Storage::Rows(a) => self.launch(move || by_rows(&a, &x.read(), &mut y.write())),
-            Storage::Panels(_) => Err(Error::runtime("this block was stored for a GPU")),
-        }
+    fn product<T: Scalar>(&self, Operands { block, x, y, targets }: Operands<T>) -> Result<()> {
+        let (storage, x, y, targets) = (block.storage.clone(), x.clone(), y.clone(), targets.cloned());
+        self.launch(move || {
+            let multiply = |y: &mut [T]| match &storage {
+                Storage::Diagonals(a) => by_diagonals(a, &x.read(), y),
+                Storage::Slices(a) => by_slices(a, &x.read(), y),
+                Storage::Panels(a @ Panels { offsets: Offsets::Near(offsets), .. }) => {
+                    by_panels(a, &offsets.read(), &x.read(), y)
+                }
+                Storage::Panels(a @ Panels { offsets: Offsets::Far(offsets), .. }) => {
+                    by_panels(a, &offsets.read(), &x.read(), y)
+                }
+                Storage::Rows(a) => by_rows(a, &x.read(), y),
+            };
+            let Some(targets) = targets else { return multiply(&mut y.write()) };
+            let mut sums = vec![T::zero(); targets.len()];
+            multiply(&mut sums);
+            scatter_add(&sums, &targets.read(), &mut y.write());
+        })
     }
 
     fn gather<T: Scalar>(&self, from: &Buffer<T>, indices: &Buffer<u32>, to: &Buffer<T>) -> Result<()> {
@@ -32,19 +47,79 @@ impl SparseKernels for CpuStream {
 
     fn scatter_add<T: Scalar>(&self, from: &Buffer<T>, indices: &Buffer<u32>, to: &Buffer<T>) -> Result<()> {
         let (from, indices, to) = (from.clone(), indices.clone(), to.clone());
-        self.launch(move || {
-            let to = &mut *to.write();
-            indices.read().iter().zip(from.read().iter()).for_each(|(&index, &value)| to[index as usize] += value);
-        })
+        self.launch(move || scatter_add(&from.read(), &indices.read(), &mut to.write()))
     }
 }
 
+fn scatter_add<T: Scalar>(from: &[T], indices: &[u32], to: &mut [T]) {
+    indices.iter().zip(from).for_each(|(&index, &value)| to[index as usize] += value);
+}
+
 fn by_rows<T: Scalar>(a: &Rows<T>, x: &[T], y: &mut [T]) {
-    let (starts, columns, values) = (&*a.starts.read(), &*a.columns.read(), &*a.values.read());
-    y.par_chunks_mut(ROWS_A_TASK).enumerate().for_each(|(task, y)| {
-        for (y, row) in y.iter_mut().zip(starts[task * ROWS_A_TASK..].windows(2)) {
-            let entries = columns[row[0]..row[1]].iter().zip(&values[row[0]..row[1]]);
-            *y = entries.fold(T::zero(), |sum, (&column, &value)| sum + value * x[column as usize]);
+    let (tiles, ends, columns, values) = (&*a.tiles.read(), &*a.ends.read(), &*a.columns.read(), &*a.values.read());
+    let dot = |entries: std::ops::Range<usize>| {
+        let entries = columns[entries.clone()].iter().zip(&values[entries]);
+        entries.fold(T::zero(), |sum, (&column, &value)| sum + value * x[column as usize])
+    };
+    let parts = pieces(y, tiles.iter().map(|tile| tile.rows as usize));
+    parts.into_par_iter().enumerate().with_min_len(16).for_each(|(number, y)| {
+        let (tile, mut start) = (tiles[number], 0);
+        if let ([y], 2..) = (&mut *y, tile.pieces) {
+            let last = tiles[number + tile.pieces as usize - 1];
+            return *y = dot(tile.first_entry..last.first_entry + last.entries as usize);
+        }
+        for (y, &end) in y.iter_mut().zip(&ends[tile.first_row as usize..]) {
+            *y = dot(tile.first_entry + std::mem::replace(&mut start, end.into())..tile.first_entry + usize::from(end));
+        }
+    });
+}
+
+fn by_slices<T: Scalar>(a: &Slices<T>, x: &[T], y: &mut [T]) {
+    const TALLEST: usize = slices::slice_rows::<f32>();
+    let (starts, bases, offsets, values) = (&*a.starts.read(), &*a.bases.read(), &*a.offsets.read(), &*a.values.read());
+    let height = slices::slice_rows::<T>();
+    y.par_chunks_mut(height).zip(starts.par_windows(2)).with_min_len(16).for_each(|(y, steps)| {
+        let mut sums = [T::zero(); TALLEST];
+        for step in steps[0]..steps[1] {
+            let (x, places) = (&x[bases[step] as usize..], step * height..(step + 1) * height);
+            for ((sum, &offset), &value) in sums.iter_mut().zip(&offsets[places.clone()]).zip(&values[places]) {
+                // Without a branch, since padding comes at random.
+                let is_entry = offset != PADDING;
+                let element = x[usize::from(offset) * usize::from(is_entry)];
+                *sum += value * [T::zero(), element][usize::from(is_entry)];
+            }
+        }
+        y.iter_mut().enumerate().for_each(|(row, y)| *y = sums[slices::place_of::<T>(row)]);
+    });
+}
+
+fn by_panels<T: Scalar, O: Copy + Into<usize> + Sync>(a: &Panels<T>, offsets: &[O], x: &[T], y: &mut [T]) {
+    let (panels, rounds, bases, slots) = (&*a.panels.read(), &*a.rounds.read(), &*a.bases.read(), &*a.slots.read());
+    let (values, slot_ends) = (&*a.values.read(), &*a.slot_ends.read());
+    // With room for every 16-bit slot, padding needs no test.
+    let new_sums = || bytemuck::zeroed_vec::<T>(1 << 16);
+    let parts = pieces(y, panels.iter().map(|panel| panel.rows as usize));
+    parts.into_par_iter().zip(panels).for_each_init(new_sums, |sums, (y, panel)| {
+        let sums = &mut sums[..1 << 16];
+        sums[..panel.slots as usize].fill(T::zero());
+        let end = rounds[panel.first_round as usize..][..panel.rounds as usize].last();
+        for group in panel.groups[0] as usize..end.map_or(0, |&end| end as usize) {
+            let (offsets, slots) = (&offsets[group * GROUP..][..GROUP], &slots[group * GROUP..][..GROUP]);
+            let values = &values[group * GROUP..][..GROUP];
+            let windows: [_; SHARE] = std::array::from_fn(|run| &x[bases[group * SHARE + run] as usize..]);
+            for member in 0..TEAM {
+                for (run, window) in windows.iter().enumerate() {
+                    let place = index_place(run, member);
+                    sums[usize::from(slots[place])] +=
+                        values[value_place::<T>(run, member)] * window[offsets[place].into()];
+                }
+            }
+        }
+        let mut start = 0;
+        for (y, &end) in y.iter_mut().zip(&slot_ends[panel.first_row as usize..]) {
+            *y = sums[std::mem::replace(&mut start, end.into())..end.into()]
+                .iter()
+                .fold(T::zero(), |sum, &part| sum + part);
         }
     });
 }

@@ -1,15 +1,18 @@
 //! Diagonal storage, for stencils: only values are read, with no index for each entry.
 //!
 //! Rows are cut into strips, and each strip holds its part of every diagonal, so that a product reads one stream.
+//! Entries that stray from the diagonals are left to another format.
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use shakedown_backend::{Backend, Buffer, Result, Scalar, host};
 
-use super::Tuning;
+use super::choice::sample;
+use super::{Tuning, lanes};
 use crate::Csr;
-use crate::csr::{ROWS_A_TASK, ranges};
+use crate::csr::ROWS_A_TASK;
 
-const MOST_DIAGONALS: usize = 128;
+const MOST_DIAGONALS: usize = 256;
 /// The threads of a GPU block, each of which loads 16 bytes of a diagonal. `kernels/products.cu` has the same.
 pub(super) const THREADS: usize = 256;
 
@@ -22,7 +25,7 @@ pub(super) struct Diagonals<T> {
 
 /// The rows of a strip.
 pub(super) const fn strip_rows<T>() -> usize {
-    THREADS * 16 / size_of::<T>()
+    THREADS * lanes::<T>()
 }
 
 /// Fills the places that hold no entry. Kernels skip it, so that it cannot turn an infinite x into NaN. Stored zeros
@@ -31,48 +34,83 @@ pub(super) fn padding<T: Scalar>() -> T {
     T::from_real(-0.0)
 }
 
-/// The matrix's diagonals, if they are few, and so full that they take less room than compressed rows.
-pub(super) fn offsets_if_suited<T: Scalar>(matrix: &Csr<T, u32>) -> Option<Vec<i32>> {
-    let most = MOST_DIAGONALS.min(matrix.nonzeros() * (size_of::<T>() + 4) / (matrix.rows() * size_of::<T>()).max(1));
-    let merge = |mut known: Vec<i32>, more: &mut dyn Iterator<Item = i32>| {
-        for offset in more {
-            if let Err(position) = known.binary_search(&offset) {
-                known.insert(position, offset);
-                (known.len() <= most).then_some(())?;
-            }
-        }
-        Some(known)
-    };
-    let of_task = |rows: std::ops::Range<usize>| {
-        rows.into_iter().try_fold(Vec::new(), |known, row| {
-            let offsets = || matrix.row(row).0.iter().map(|&column| column as i32 - row as i32);
-            if offsets().eq(known.iter().copied()) { Some(known) } else { merge(known, &mut offsets()) }
-        })
-    };
-    let tasks: Vec<_> = ranges(matrix.rows(), 16 * ROWS_A_TASK).collect();
-    let offsets =
-        tasks.into_par_iter().map(of_task).try_reduce(Vec::new, |left, right| merge(left, &mut right.into_iter()));
-    offsets.filter(|offsets| !offsets.is_empty())
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub offsets: Vec<i32>,
+    /// About what share of the entries is on none of them.
+    pub strays: f64,
 }
 
+fn offsets_of<T>(matrix: &Csr<T, u32>, row: usize) -> impl Iterator<Item = i32> {
+    matrix.row(row).0.iter().map(move |&column| column as i32 - row as i32)
+}
+
+impl Plan {
+    /// The diagonals that are full enough to be worth storing, if there are any.
+    pub fn new<T: Scalar>(matrix: &Csr<T, u32>) -> Option<Self> {
+        /// An eighth full is about where a diagonal costs what its entries would as strays.
+        const LEAST_FILL: usize = 8;
+        let rows = sample(matrix.rows(), 1, 2048).map(|rows| rows.start).collect_vec();
+        let seen = rows.iter().flat_map(|&row| offsets_of(matrix, row).take(4 * MOST_DIAGONALS)).sorted_unstable();
+        let entries = seen.len();
+        let full = seen.dedup_with_count().filter(|(count, _)| count * LEAST_FILL >= rows.len()).collect_vec();
+        let strays = 1.0 - full.iter().map(|(count, _)| count).sum::<usize>() as f64 / entries as f64;
+        let offsets = full.into_iter().map(|(_, offset)| offset).collect_vec();
+        (1..=MOST_DIAGONALS).contains(&offsets.len()).then_some(Self { offsets, strays })
+    }
+
+    /// The diagonal of each of a row's entries, if it has one.
+    fn diagonals_of<T>(&self, matrix: &Csr<T, u32>, row: usize) -> impl Iterator<Item = Option<usize>> {
+        let mut diagonal = 0;
+        offsets_of(matrix, row).map(move |offset| {
+            diagonal += self.offsets[diagonal..].iter().take_while(|&&known| known < offset).count();
+            (self.offsets.get(diagonal) == Some(&offset)).then_some(diagonal)
+        })
+    }
+
+    pub fn covers<T: Scalar>(&self, matrix: &Csr<T, u32>) -> bool {
+        let rows = (0..matrix.rows()).into_par_iter().with_min_len(ROWS_A_TASK);
+        self.strays == 0.0 && rows.all(|row| self.diagonals_of(matrix, row).all(|diagonal| diagonal.is_some()))
+    }
+}
+
+/// The rows that have stray entries, with just those, and their numbers.
+type Strays<T> = (Csr<T, u32>, Vec<u32>);
+
 impl<T: Scalar> Diagonals<T> {
-    pub fn new(backend: &impl Backend, matrix: &Csr<T, u32>, offsets: Vec<i32>, tuning: Tuning) -> Result<Self> {
-        let (height, lanes) = (strip_rows::<T>(), strip_rows::<T>() / THREADS);
-        let mut values = host::zeroed::<T>(matrix.rows().next_multiple_of(height) * offsets.len())?;
-        values.par_chunks_mut(height * offsets.len()).enumerate().for_each(|(strip, values)| {
+    pub fn new(
+        backend: &impl Backend,
+        matrix: &Csr<T, u32>,
+        plan: Plan,
+        tuning: Tuning,
+    ) -> Result<(Self, Option<Strays<T>>)> {
+        let (height, count) = (strip_rows::<T>(), plan.offsets.len());
+        let mut values = host::zeroed::<T>(matrix.rows().next_multiple_of(height) * count)?;
+        let fill_strip = |(strip, values): (usize, &mut [T])| {
             values.fill(padding());
+            let mut with_strays = Vec::new();
             for (i, row) in (strip * height..matrix.rows()).take(height).enumerate() {
                 // A thread's 16 bytes are for rows THREADS apart, so that its loads of x coalesce too.
-                let (place, mut diagonal) = (if tuning.interleave { i % THREADS * lanes + i / THREADS } else { i }, 0);
-                let (columns, entries) = matrix.row(row);
-                for (&column, &value) in columns.iter().zip(entries) {
-                    while offsets[diagonal] != column as i32 - row as i32 {
-                        diagonal += 1;
+                let place = if tuning.interleave { i % THREADS * lanes::<T>() + i / THREADS } else { i };
+                for (diagonal, &value) in plan.diagonals_of(matrix, row).zip(matrix.row(row).1) {
+                    match diagonal {
+                        Some(diagonal) => values[diagonal * height + place] = value + T::zero(),
+                        None if with_strays.last() == Some(&(row as u32)) => {}
+                        None => with_strays.push(row as u32),
                     }
-                    values[diagonal * height + place] = value + T::zero();
                 }
             }
-        });
-        Ok(Self { offsets: backend.upload(offsets)?, values: backend.upload(values)? })
+            with_strays
+        };
+        let rows: Vec<_> = values.par_chunks_mut(height * count).enumerate().flat_map_iter(fill_strip).collect();
+        let strays_of = |i: usize| {
+            let (row, (columns, values)) = (rows[i] as usize, matrix.row(rows[i] as usize));
+            plan.diagonals_of(matrix, row)
+                .positions(|diagonal| diagonal.is_none())
+                .map(move |k| (columns[k], values[k]))
+        };
+        let strays = (!rows.is_empty()).then(|| Csr::from_rows((rows.len(), matrix.width), strays_of)).transpose()?;
+        let stored = Self { offsets: backend.upload(plan.offsets)?, values: backend.upload(values)? };
+        Ok((stored, strays.map(|strays| (strays, rows))))
     }
 }

@@ -2,57 +2,83 @@
 
 use std::ffi::CStr;
 
-use shakedown_backend::gpu::{GpuStream, Launch, Source};
+use shakedown_backend::gpu::{Argument, GpuStream, Launch, Source};
 use shakedown_backend::{Buffer, Result, Scalar, kernel_source};
 
-use super::diagonals::{self, Diagonals};
-use super::{Block, Panels, Rows, SparseKernels, Storage, Tuning};
+use super::diagonals::{self, Diagonals, THREADS};
+use super::panels::{Offsets, Panels};
+use super::slices::{self, Slices};
+use super::{Operands, Rows, SparseKernels, Storage, TEAM, Tuning, knob};
 
 static PRODUCTS: Source = kernel_source!("products.cu");
 
-const PANEL_THREADS: usize = 1024;
-/// So that one panel's loads overlap with another's start and end.
-const PANELS_A_MULTIPROCESSOR: usize = 2;
+static PDL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| knob("K_PDL", 1.0) > 0.0);
+static DIA: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| knob("K_DIA", 0.0) as usize);
 
 impl SparseKernels for GpuStream {
     fn tuning(&self) -> Tuning {
         // Some shared memory is left to the cache that x goes through.
-        let (limits, resident) = (self.gpu().limits(), PANELS_A_MULTIPROCESSOR);
-        Tuning {
-            interleave: true,
-            panels: Some((resident * limits.multiprocessors, limits.shared_bytes * 2 / 3 / resident)),
-        }
+        let limits = self.gpu().limits();
+        let sum_bytes = (limits.shared_bytes as f64 * knob("K_SHARED", 0.85)) as usize;
+        Tuning { interleave: true, processors: limits.multiprocessors, sum_bytes }
     }
 
-    fn multiply<T: Scalar>(&self, a: &Block<T>, x: &Buffer<T>, y: &Buffer<T>) -> Result<()> {
-        let (kernel, rows) = (|name| self.gpu().kernel(&PRODUCTS, name, T::TYPE), y.len());
-        match a.storage_for(x, y) {
-            Storage::Diagonals(Diagonals { offsets, values }) => {
-                let launch = Launch::blocks(rows.div_ceil(diagonals::strip_rows::<T>()), diagonals::THREADS);
-                // SAFETY: the arguments are the kernel's, the values fill whole strips, and it clamps its reads of x.
-                unsafe {
-                    self.launch(kernel(c"diagonals")?, launch, [offsets, &offsets.len(), values, x, &x.len(), y, &rows])
-                }
-            }
-            Storage::Panels(Panels { height, first_segments, segments, places, values }) => {
-                let launch = Launch {
-                    blocks: first_segments.len() - 1,
-                    threads: PANEL_THREADS,
-                    shared_bytes: height * size_of::<T>(),
-                };
-                // SAFETY: the arguments are the kernel's, and the block was built for vectors of these lengths.
-                unsafe {
+    fn product<T: Scalar>(&self, Operands { block, x, y, targets }: Operands<T>) -> Result<()> {
+        let kernel = |name| self.gpu().kernel(&PRODUCTS, name, T::TYPE);
+        let grid = |blocks| Launch { overlaps: *PDL, ..Launch::blocks(blocks, THREADS) };
+        let (rows, targets) = (&block.rows, &targets);
+        // SAFETY: the arguments are each kernel's. The storage was built for vectors of the lengths that `Operands` has
+        // checked, and `diagonals` clamps its reads of x. Each awaits the previous kernel before it touches x or y.
+        unsafe {
+            match &block.storage {
+                Storage::Diagonals(Diagonals { offsets, values }) => self.launch(
+                    kernel(
+                        [
+                            c"diagonals",
+                            c"diagonals1",
+                            c"diagonals2",
+                            c"diagonals3",
+                            c"diagonals4",
+                            c"diagonals5",
+                            c"diagonals6",
+                        ][*DIA],
+                    )?,
+                    grid(rows.div_ceil(diagonals::strip_rows::<T>())),
+                    [offsets, &offsets.len(), values, rows, &block.width, x, y, targets],
+                ),
+                Storage::Slices(Slices { starts, bases, offsets, values }) => self.launch(
+                    kernel(c"slices")?,
+                    grid(rows.div_ceil(slices::slice_rows::<T>() * THREADS / TEAM)),
+                    [starts, bases, offsets, values, rows, x, y, targets],
+                ),
+                Storage::Panels(Panels {
+                    threads,
+                    most_slots,
+                    panels,
+                    rounds,
+                    bases,
+                    offsets,
+                    slots,
+                    values,
+                    slot_ends,
+                }) => {
+                    let (name, offsets): (_, &dyn Argument) = match offsets {
+                        Offsets::Near(offsets) => (c"near_panels", offsets),
+                        Offsets::Far(offsets) => (c"far_panels", offsets),
+                    };
+                    let launch =
+                        Launch { threads: *threads, shared_bytes: most_slots * size_of::<T>(), ..grid(panels.len()) };
                     self.launch(
-                        kernel(c"panels")?,
+                        kernel(name)?,
                         launch,
-                        [height, first_segments, segments, places, values, x, y, &rows],
+                        [panels, rounds, bases, offsets, slots, values, slot_ends, x, y, targets],
                     )
                 }
-            }
-            Storage::Rows(Rows { tiles, starts, columns, values }) => {
-                let launch = Launch::blocks(tiles.len() - 1, diagonals::THREADS);
-                // SAFETY: the arguments are the kernel's, and the block was built for vectors of these lengths.
-                unsafe { self.launch(kernel(c"rows")?, launch, [tiles, starts, columns, values, x, y]) }
+                Storage::Rows(Rows { tiles, ends, columns, values, partials, arrivals }) => self.launch(
+                    kernel(c"rows")?,
+                    grid(tiles.len()),
+                    [tiles, ends, columns, values, partials, arrivals, x, y, targets],
+                ),
             }
         }
     }

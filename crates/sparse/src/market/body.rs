@@ -1,31 +1,66 @@
-//! The entries of a file, parsed in parallel.
+//! The entries of a file.
 
-use rayon::prelude::*;
 use shakedown_backend::Scalar;
-use shakedown_comm::even_share;
 
 use super::Fault;
 use super::header::{Field, Header, Layout, Symmetry};
 use super::lines::{self, shown};
-use crate::csr::ranges;
 use crate::entries::Entry;
 
-const BYTES_A_TASK: usize = 1 << 20;
-
-/// The entries on the lines that start in one of `parts` equal shares of the body. An array's have no places yet.
-pub(super) fn scan<T: Scalar>(text: &[u8], header: &Header, part: usize, parts: usize) -> Result<Vec<Entry<T>>, Fault> {
-    let share = even_share(text.len() - header.body, part, parts);
-    let (first, tasks) = (header.body + share.start, ranges(share.len(), BYTES_A_TASK).collect::<Vec<_>>());
-    let of_task = |task: std::ops::Range<usize>| -> Result<Vec<_>, Fault> {
-        let parse = |(offset, line)| entry(header, line).map_err(|message| (offset, message)).transpose();
-        lines::within(text, first + task.start..first + task.end).filter_map(parse).collect()
-    };
-    // Collected in order, so that the first fault in the file is the one reported.
-    let scanned: Vec<_> = tasks.into_par_iter().map(of_task).collect();
-    Ok(scanned.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+/// The entries on some whole lines. An array's have no places yet.
+pub(super) fn scan<T: Scalar>(text: &[u8], header: &Header) -> Result<Vec<Entry<T>>, Fault> {
+    let (mut entries, mut at) = (Vec::with_capacity(memchr::memchr_iter(b'\n', text).count() + 1), 0);
+    while at < text.len() {
+        if let Some((entry, rest)) = usual_entry(header, &text[at..]) {
+            entries.push(entry);
+            at = text.len() - rest.len();
+        } else {
+            let end = lines::end_from(text, at);
+            entries.extend(entry(header, &text[at..end]).map_err(|message| (at, message))?);
+            at = end + 1;
+        }
+    }
+    Ok(entries)
 }
 
-/// `None` for a blank line or a comment.
+/// The fast way, in one pass, for a line that is plainly right. Also returns the text after the line.
+#[inline(always)]
+fn usual_entry<'a, T: Scalar>(header: &Header, mut text: &'a [u8]) -> Option<(Entry<T>, &'a [u8])> {
+    let skip_blanks = |text: &mut &[u8]| {
+        while let [b' ' | b'\t', rest @ ..] = text {
+            *text = rest;
+        }
+    };
+    let step_over = |text: &mut &[u8], length: usize| (*text.get(length)? <= b' ').then(|| *text = &text[length..]);
+    let index = |text: &mut &[u8], limit: usize| {
+        skip_blanks(text);
+        let (mut number, mut length) = (0usize, 0);
+        while let Some(digit @ b'0'..=b'9') = text.get(length).filter(|_| length < 18) {
+            (number, length) = (10 * number + usize::from(digit - b'0'), length + 1);
+        }
+        step_over(text, length).and(number.checked_sub(1).filter(|&index| index < limit))
+    };
+    let part = |text: &mut &[u8]| {
+        skip_blanks(text);
+        let (number, length) = fast_float2::parse_partial::<f64, _>(*text).ok()?;
+        step_over(text, length).map(|()| number)
+    };
+    let (row, column) = match header.layout {
+        Layout::Coordinate => (index(&mut text, header.rows)?, index(&mut text, header.columns)?),
+        Layout::Array => (0, 0),
+    };
+    let value = match header.field {
+        Field::Pattern => T::one(),
+        Field::Real => T::from_real(part(&mut text)?),
+        Field::Complex => T::from_parts(part(&mut text)?, part(&mut text)?),
+    };
+    skip_blanks(&mut text);
+    let ([b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..]) = text else { return None };
+    let is_right = is_finite(value) && (header.symmetry != Symmetry::Skew || row != column);
+    is_right.then(|| (Entry::new(row, column, value), rest))
+}
+
+/// Any line, with the reason if it is wrong. `None` for a blank line or a comment.
 fn entry<T: Scalar>(header: &Header, line: &[u8]) -> Result<Option<Entry<T>>, String> {
     let (mut fields, mut count) = ([&[][..]; 4], 0);
     for field in lines::fields(line) {
@@ -56,7 +91,7 @@ fn entry<T: Scalar>(header: &Header, line: &[u8]) -> Result<Option<Entry<T>>, St
     if header.symmetry == Symmetry::Skew && header.layout == Layout::Coordinate && row == column && !value.is_zero() {
         return Err("a skew-symmetric matrix has zeros on its diagonal".into());
     }
-    Ok(Some(Entry { row, column, value }))
+    Ok(Some(Entry::new(row, column, value)))
 }
 
 fn index(field: &[u8], what: &str, limit: usize) -> Result<usize, String> {

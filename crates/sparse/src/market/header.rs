@@ -93,8 +93,11 @@ fn foreign(text: &[u8]) -> &'static str {
     };
     if text.trim_ascii().is_empty() {
         "the file is empty"
-    } else if text.starts_with(&[0x1f, 0x8b]) {
-        "the file is compressed: unpack it first"
+    } else if [&b"BZh"[..], b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04", b"\x1f\x8b"]
+        .iter()
+        .any(|magic| text.starts_with(magic))
+    {
+        "the file is compressed twice, or not by gzip: unpack it first"
     } else if text[..text.len().min(1000)].split(|&byte| byte == b'\n').nth(2).is_some_and(is_type_code) {
         "this is a Harwell-Boeing or Rutherford-Boeing file: get the matrix in Matrix Market format"
     } else {
@@ -103,8 +106,9 @@ fn foreign(text: &[u8]) -> &'static str {
 }
 
 impl Header {
-    pub fn parse(text: &[u8]) -> Result<Self, Fault> {
-        let mut all = lines::within(text, 0..text.len());
+    /// `text` is the start of a file that has at most `longest` bytes.
+    pub fn parse(text: &[u8], longest: usize) -> Result<Self, Fault> {
+        let mut all = lines::of(text);
         let is_filler = |line: &[u8]| fields(line).next().is_none() && parse_banner(line).is_none();
         let banner =
             all.find(|(_, line)| !is_filler(line)).and_then(|(offset, line)| Some((offset, parse_banner(line)?)));
@@ -135,11 +139,8 @@ impl Header {
             fault("the matrix is past the limit of 2^40 rows or columns".into())
         } else if symmetry != Symmetry::General && rows != columns {
             fault(format!("the banner says that one triangle is stored, but the matrix is {rows} x {columns}"))
-        } else if entries > (text.len() - header.body) / (2 * header.fields_in_entry()) {
-            fault(format!(
-                "the file is truncated: {entries} entries cannot fit in the {} bytes after this line",
-                text.len() - header.body
-            ))
+        } else if entries > longest.saturating_sub(header.body) / (2 * header.fields_in_entry()) {
+            fault(format!("the file is truncated: {entries} entries cannot fit in what follows this line"))
         } else {
             Ok(header)
         }

@@ -1,14 +1,15 @@
 //! Lines and fields, as bytes, since comments come in any encoding.
 
-use std::ops::Range;
+/// The offset of the CR or LF that ends the line at `offset`, or else of the end of the text.
+pub(super) fn end_from(text: &[u8], offset: usize) -> usize {
+    memchr::memchr2(b'\n', b'\r', &text[offset..]).map_or(text.len(), |length| offset + length)
+}
 
-/// The lines that start within `range`, each with its offset. A line ends at CR or LF.
-pub(super) fn within(text: &[u8], range: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> {
-    let end_from =
-        |offset: usize| memchr::memchr2(b'\n', b'\r', &text[offset..]).map_or(text.len(), |length| offset + length);
-    let mut start = if range.start == 0 { 0 } else { end_from(range.start - 1) + 1 };
+/// Each line, with its offset.
+pub(super) fn of(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let mut start = 0;
     std::iter::from_fn(move || {
-        let line = (start < range.end).then(|| (start, &text[start..end_from(start)]))?;
+        let line = (start < text.len()).then(|| (start, &text[start..end_from(text, start)]))?;
         start += line.1.len() + 1;
         Some(line)
     })
@@ -17,12 +18,6 @@ pub(super) fn within(text: &[u8], range: Range<usize>) -> impl Iterator<Item = (
 /// The fields of a line, up to any comment.
 pub(super) fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(|byte| *byte <= b' ').filter(|field| !field.is_empty()).take_while(|field| field[0] != b'%')
-}
-
-/// The number of the line that holds `offset`, as an editor shows it.
-pub(super) fn number_at(text: &[u8], offset: usize) -> usize {
-    let count = |ending| memchr::memchr_iter(ending, &text[..offset]).count();
-    1 + count(b'\n').max(count(b'\r'))
 }
 
 /// A field for a message.

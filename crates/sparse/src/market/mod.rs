@@ -1,69 +1,61 @@
 //! Matrix Market files.
 
+mod archive;
 mod body;
 mod header;
 mod lines;
+mod text;
 mod write;
 
-use std::fmt::Display;
-use std::fs::File;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use header::{Field, Header, Layout, Symmetry};
+use itertools::Itertools;
+use rayon::prelude::*;
 use shakedown_backend::{Error, Result, Scalar, ScalarType};
 use shakedown_comm::Comm;
+use text::Text;
 pub use write::write_vector;
 
 use crate::entries::{self, Entry};
-use crate::{Csr, Partition, Shape};
+use crate::{OwnRows, Shape};
 
-/// A fault, and the offset of its line in the file.
+/// A fault, and the offset of its line in the text.
 type Fault = (usize, String);
 
 /// A file whose header has been read.
 pub struct MarketFile {
     name: String,
-    text: Box<dyn AsRef<[u8]> + Send + Sync>,
+    text: Text,
     header: Header,
 }
 
-/// A value of the file, or its mirror image across the diagonal.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, packed)]
-struct Stored<T> {
-    number: T,
-    is_mirrored: u8,
+/// The entries of one piece of the text.
+struct Scanned<T> {
+    offset: usize,
+    /// Where its last line that is not blank ends, if it has one.
+    end: usize,
+    entries: Vec<Entry<T>>,
 }
 
-fn located(name: &str, text: &[u8], (offset, message): Fault) -> Error {
-    Error::input(format!("{name}:{}: {message}", lines::number_at(text, offset)))
+fn located(name: &str, text: &Text, (offset, message): Fault) -> Error {
+    Error::input(format!("{name}:{}: {message}", text.line_at(offset)))
 }
 
 impl MarketFile {
+    /// The file may be gzipped, and may be a tar file that holds the matrix.
     pub fn open(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        let unreadable = |why: &dyn Display| Error::input(format!("cannot read {name}: {why}"));
-        if !std::fs::metadata(path).map_err(|error| unreadable(&error))?.is_file() {
-            return Err(unreadable(&"it is not a regular file, and each rank needs to read its own part"));
-        }
-        // SAFETY: the mapping is only read. As with any mapped input, the file must not shrink during the run.
-        let mapped = File::open(path)
-            .and_then(|file| unsafe { memmap2::Mmap::map(&file) })
-            .map_err(|error| unreadable(&error))?;
-        let text: Box<dyn AsRef<[u8]> + Send + Sync> = match encoding_rs::Encoding::for_bom(&mapped) {
-            Some((encoding, _)) => Box::new(encoding.decode(&mapped).0.into_owned()),
-            None => Box::new(mapped),
-        };
-        let header = Header::parse((*text).as_ref()).map_err(|fault| located(&name, (*text).as_ref(), fault))?;
-        Ok(Self { name, text, header })
-    }
-
-    fn text(&self) -> &[u8] {
-        (*self.text).as_ref()
+        let (text, member) =
+            Text::open(path).map_err(|why| Error::input(format!("cannot read {}: {why}", path.display())))?;
+        let name = member.map_or(path.display().to_string(), |member| format!("{}({member})", path.display()));
+        let header = text.head().and_then(|head| Header::parse(&head, text.longest()));
+        Ok(Self { header: header.map_err(|fault| located(&name, &text, fault))?, name, text })
     }
 
     fn error(&self, fault: Fault) -> Error {
-        located(&self.name, self.text(), fault)
+        located(&self.name, &self.text, fault)
     }
 
     pub fn shape(&self) -> Shape {
@@ -79,30 +71,38 @@ impl MarketFile {
         Ok(())
     }
 
-    /// Called by every rank, each of which parses its share of the bytes. Returns this rank's rows.
-    pub fn read_rows<T: Scalar>(&self, comm: &Comm, partition: &Partition) -> Result<Csr<T, usize>> {
-        let scanned = self.check_type(T::TYPE).and_then(|()| self.scan::<T>(comm.rank(), comm.size()));
+    /// Called by every rank, each of which parses its share of the text.
+    pub fn read_rows<T: Scalar>(&self, comm: &Comm) -> Result<OwnRows<T>> {
+        self.check_type(T::TYPE).map_err(|error| comm.common_error(error))?;
         // A fault is in the file, and which rank came across it is of no interest.
-        let agree = |error: Option<&Error>| match comm.all_reduce(error.cloned(), Option::or)? {
-            Some(error) => Err(comm.common_error(error)),
+        let agree = |fault: Option<Fault>| match comm.all_reduce(fault, |a, b| a.into_iter().chain(b).min())? {
+            Some(first) => Err(comm.common_error(self.error(first))),
             None => Ok(()),
         };
-        agree(scanned.as_ref().err())?;
-        let scanned = scanned?;
-        let counts = comm.all_gather(scanned.len())?;
-        self.check_count(counts.iter().sum()).map_err(|error| comm.common_error(error))?;
-        let expanded = self.expand(scanned, counts[..comm.rank()].iter().sum());
-        let mut entries = entries::to_owners(comm, partition, expanded)?;
-        agree(self.sum_repeats(&mut entries).as_ref().err())?;
-        entries::compress(&entries, partition.of(comm.rank()), self.header.columns, |entry| entry.value.number)
+        let scanned = self.scan::<T>((comm.rank(), comm.size()));
+        agree(scanned.as_ref().err().cloned())?;
+        let scanned = scanned.unwrap_or_default();
+        let (found, end) = comm.all_reduce(tally(&scanned), |a, b| (a.0 + b.0, a.1.max(b.1)))?;
+        agree(self.check_count(found, end).err())?;
+        // Only an array's values depend on how many come before them.
+        let counts =
+            if self.header.layout == Layout::Array { comm.all_gather(counts(&scanned))?.concat() } else { Vec::new() };
+        let size = (self.header.rows, self.header.columns);
+        let (rows, fault) = entries::assemble(comm, size, self.expand(scanned, counts), add_repeat)?;
+        agree(fault.map(|message| (0, message))).map(|()| rows)
     }
 
     /// The whole of a file that has one row or one column of `len` elements.
     pub fn read_vector<T: Scalar>(&self, len: usize) -> Result<Vec<T>> {
         self.check_vector(T::TYPE, len)?;
-        let (scanned, mut vector) = (self.scan::<T>(0, 1)?, shakedown_backend::host::zeroed::<T>(len)?);
-        self.check_count(scanned.len())?;
-        self.expand(scanned, 0).into_iter().for_each(|entry| vector[entry.row + entry.column] += entry.value.number);
+        let scanned = self.scan::<T>((0, 1)).map_err(|fault| self.error(fault))?;
+        let ((found, end), counts) = (tally(&scanned), counts(&scanned));
+        self.check_count(found, end).map_err(|fault| self.error(fault))?;
+        let mut vector = shakedown_backend::host::zeroed::<T>(len)?;
+        self.expand(scanned, counts)
+            .into_iter()
+            .flatten()
+            .for_each(|entry| vector[entry.row + entry.column()] += entry.value);
         Ok(vector)
     }
 
@@ -117,66 +117,89 @@ impl MarketFile {
         self.check_type(scalar)
     }
 
-    fn scan<T: Scalar>(&self, part: usize, parts: usize) -> Result<Vec<Entry<T>>> {
-        body::scan(self.text(), &self.header, part, parts).map_err(|fault| self.error(fault))
+    fn scan<T: Scalar>(&self, share: (usize, usize)) -> Result<Vec<Scanned<T>>, Fault> {
+        // A small packed file can hold any number of entries, so reading stops well past those that were promised.
+        let (found, most) = (AtomicUsize::new(0), self.header.entries.saturating_mul(2).max(1 << 20));
+        let pieces = self.text.read_share(
+            self.header.body,
+            share,
+            || found.load(Relaxed) <= most,
+            |(offset, text)| {
+                let entries = body::scan(&text, &self.header).map_err(|(at, message)| (offset + at, message))?;
+                found.fetch_add(entries.len(), Relaxed);
+                let length = text.trim_ascii_end().len();
+                Ok(Scanned { offset, end: if length > 0 { offset + length } else { 0 }, entries })
+            },
+        )?;
+        if found.into_inner() > most {
+            let promised = self.header.entries;
+            return Err((
+                self.header.size_line,
+                format!("this line promises {promised} entries, but the file has far more"),
+            ));
+        }
+        Ok(pieces)
     }
 
-    fn check_count(&self, found: usize) -> Result<()> {
-        let promised = self.header.entries;
+    fn check_count(&self, found: usize, end: usize) -> Result<(), Fault> {
+        let Header { entries: promised, size_line, .. } = self.header;
         match found.cmp(&promised) {
             std::cmp::Ordering::Equal => Ok(()),
             std::cmp::Ordering::Less => {
-                let last_line = self.text().trim_ascii_end().len();
-                Err(self
-                    .error((last_line, format!("the file is truncated: it ends after {found} of {promised} entries"))))
+                Err((end.max(size_line), format!("the file is truncated: it ends after {found} of {promised} entries")))
             }
-            std::cmp::Ordering::Greater => Err(self.error((
-                self.header.size_line,
-                format!("this line promises {promised} entries, but the file has {found}"),
-            ))),
+            std::cmp::Ordering::Greater => {
+                Err((size_line, format!("this line promises {promised} entries, but the file has {found}")))
+            }
         }
     }
 
-    /// Gives an array's values their places, and adds the triangle that a symmetric file leaves out.
-    /// `first` is the number of entries in the file before these.
-    fn expand<T: Scalar>(&self, scanned: Vec<Entry<T>>, first: usize) -> Vec<Entry<Stored<T>>> {
-        let (header, mut expanded) = (&self.header, Vec::with_capacity(scanned.len()));
-        let mut places = (header.layout == Layout::Array).then(|| header.array_places(first));
-        for Entry { row, column, value: number } in scanned {
-            let (row, column) = places.as_mut().and_then(Iterator::next).unwrap_or((row, column));
-            if header.layout == Layout::Array && number.is_zero() {
-                continue;
+    /// Gives an array's values their places, and adds the triangle that a symmetric file leaves out. For an array,
+    /// `counts` has the offset and the number of entries of every piece of the file.
+    fn expand<T: Scalar>(&self, scanned: Vec<Scanned<T>>, mut counts: Vec<(usize, usize)>) -> Vec<Vec<Entry<T>>> {
+        counts.sort_unstable();
+        let (header, before) = (&self.header, crate::csr::running_totals(counts.iter().map(|(_, count)| *count)));
+        let expand_piece = |Scanned { offset, mut entries, .. }: Scanned<T>| {
+            if header.layout == Layout::Array {
+                let places = header.array_places(before[counts.partition_point(|(start, _)| *start < offset)]);
+                entries
+                    .iter_mut()
+                    .zip(places)
+                    .for_each(|(entry, (row, column))| *entry = Entry::new(row, column, entry.value));
+                entries.retain(|&Entry { value, .. }| !value.is_zero());
             }
-            expanded.push(Entry { row, column, value: Stored { number, is_mirrored: 0 } });
-            if let Some(number) = header.symmetry.mirror(number).filter(|_| row != column) {
-                expanded.push(Entry { row: column, column: row, value: Stored { number, is_mirrored: 1 } });
+            if header.symmetry != Symmetry::General {
+                let off_diagonal = entries.iter().filter(|entry| entry.row != entry.column());
+                let images =
+                    off_diagonal.filter_map(|entry| Some(entry.mirrored(header.symmetry.mirror(entry.value)?)));
+                entries.extend(images.collect_vec());
             }
-        }
-        expanded
+            entries
+        };
+        scanned.into_par_iter().map(expand_piece).collect()
     }
+}
 
-    fn sum_repeats<T: Scalar>(&self, sorted: &mut Vec<Entry<Stored<T>>>) -> Result<()> {
-        let mut fault = None;
-        sorted.dedup_by(|repeat, kept| {
-            let is_repeat = (repeat.row, repeat.column) == (kept.row, kept.column);
-            if is_repeat {
-                let (i, j, sum) = (kept.row + 1, kept.column + 1, kept.value.number + repeat.value.number);
-                kept.value.number = sum;
-                if kept.value.is_mirrored != repeat.value.is_mirrored {
-                    fault.get_or_insert_with(|| {
-                        format!(
-                            "the banner says that one triangle is stored, but the file has both ({i}, {j}) \
-                        and ({j}, {i}): change the banner to `general` if it holds the whole matrix"
-                        )
-                    });
-                } else if !body::is_finite(sum) {
-                    fault.get_or_insert_with(|| {
-                        format!("the entries at ({i}, {j}) add up to more than type {} can hold", T::TYPE)
-                    });
-                }
-            }
-            is_repeat
-        });
-        fault.map_or(Ok(()), |message| Err(self.error((0, message))))
+/// How many entries there are, and where the last line ends.
+fn tally<T>(scanned: &[Scanned<T>]) -> (usize, usize) {
+    scanned.iter().fold((0, 0), |(found, end), piece| (found + piece.entries.len(), end.max(piece.end)))
+}
+
+fn counts<T>(scanned: &[Scanned<T>]) -> Vec<(usize, usize)> {
+    scanned.iter().map(|piece| (piece.offset, piece.entries.len())).collect()
+}
+
+fn add_repeat<T: Scalar>(kept: &mut Entry<T>, repeat: Entry<T>) -> Result<(), String> {
+    let (i, j, sum) = (kept.row + 1, kept.column() + 1, kept.value + repeat.value);
+    kept.value = sum;
+    if kept.is_mirrored() != repeat.is_mirrored() {
+        Err(format!(
+            "the banner says that one triangle is stored, but the file has both ({i}, {j}) and ({j}, {i}): \
+             change the banner to `general` if it holds the whole matrix"
+        ))
+    } else if !body::is_finite(sum) {
+        Err(format!("the entries at ({i}, {j}) add up to more than type {} can hold", T::TYPE))
+    } else {
+        Ok(())
     }
 }
