@@ -37,7 +37,7 @@ fn submit_with_no_scheduler_runs_at_once_from_a_copy_of_the_config() {
     let folder = Folder::new().with("my run.toml", file);
     let submit = |flags: &str| {
         let mut command = folder.command(&format!("submit -n 2 {}", launcher()));
-        Outcome::of(command.args(["--config", "my run.toml", "--", "dense-tester"]).args(flags.split_whitespace()))
+        Outcome::of(command.args(["--", "dense-tester", "--config", "my run.toml"]).args(flags.split_whitespace()))
     };
     let outcome = submit("--backend cpu");
     outcome.expect(0, "");

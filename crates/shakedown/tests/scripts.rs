@@ -73,6 +73,13 @@ fn the_launch_lines_that_users_know() {
     assert_has(&step, &[slate]);
     assert_lacks(&(header + &step), &["--ntasks-per-node", "--gpus-per-task"]);
 
+    let step = script("--machine frontier -n 8 -c 7 --gpus-per-task 1 --step cpu_bind=false").1;
+    assert_has(&step, &["--gpus-per-node=8 --gpus-per-task=1 --gpu-bind=closest --kill"]);
+    assert_has(
+        &script("--machine frontier --gpus-per-task 4").1,
+        &["--ntasks=2 ", "--cpus-per-task=14 ", "--gpus-per-task=4"],
+    );
+
     let (header, step) = script("--machine xena -n 4 --gpus 1");
     assert_has(&header, &["--partition=singleGPU\n", "--nodes=1\n", "--ntasks=4\n", "--gpus=1\n"]);
     assert_has(&step, &["--ntasks=4 ", "--cpus-per-task=4 --gpus=1 "]);
@@ -142,6 +149,8 @@ fn a_users_file_changes_any_part_of_the_machine_that_it_extends() {
     );
     assert_has(&text, &["rocm\nmodule load cmake\nmodule load gdb\n", "MY_PATH=\"$HOME/a b/\\$1\"", "\nunset FI_MR"]);
     assert_lacks(&text, &["--signal"]);
+    let own_output = Folder::new().with("mine.toml", "[run]\noutput = 'keep.jsonl'");
+    assert_lacks(&own_output.text("script --machine lumi --config mine.toml --unchecked -- vecadd"), &["--output=\""]);
     assert_has(&folder.text("script --config runs/one.toml -n 2 -- vecadd"), &["--ntasks-per-node=2\n"]);
     assert_has(&folder.text("machines --config runs/one.toml"), &["/site.toml:5\n", "# the built-in frontier.toml:"]);
 }
@@ -165,9 +174,14 @@ fn what_cannot_run_is_refused() {
         ("frontier -N 2 -- dense-tester --grid 2x2 posv", "needs 4 ranks, but has 16"),
         ("frontier -- dense-tester --nb 0 posv", "dense-tester refuses its settings: invalid value '0'"),
         ("frontier -- spmv-brute run --matrix nowhere.mtx", "nowhere.mtx is not a file"),
-        ("frontier -G 0 -- dense-tester --target d posv", "the job has none"),
+        ("frontier -G 0 -- dense-tester --target d posv", "--target and --backend cpu conflict"),
         ("frontier -- vecad", "did you mean `vecadd`?"),
-        ("frontier -- vecadd --machine lumi", "give --machine once"),
+        ("frontier -- vecadd --machine lumi", "give --machine once, before"),
+        ("frontier -- vecadd --config=mine.toml", "cannot read mine.toml"),
+        ("frontier -- echo a : b", "a lone `:`"),
+        ("setonix -G 0 -- vecadd", "cores come only with GPUs"),
+        ("frontier -N 1 -n 8 --gpus-per-task 2 -- vecadd", "needs 16 GPUs on each node"),
+        ("frontier --env NAME -- vecadd", "expected NAME=VALUE"),
         ("frontier", "name the program after `--`"),
         ("frontier -t 1:30 -- vecadd", "write 1m30s or 1h30m"),
         ("fronteir -- vecadd", "did you mean `frontier`?"),
@@ -178,6 +192,7 @@ fn what_cannot_run_is_refused() {
             folder.run(&format!("{verb} -A p --machine {flags}")).expect(2, message);
         }
     }
+    folder.run("submit --machine frontier -A p -- ./typo").expect(2, "no program ./typo");
     assert!(folder.runs().is_empty());
     folder.run("script --machine frontier --unchecked -- spmv-brute run --matrix there.mtx").expect(0, "");
 }
@@ -226,7 +241,7 @@ proptest! {
 
     #[test]
     fn a_layout_is_refused_or_fits_its_nodes(flags in proptest::sample::subsequence(
-        vec!["--nodes", "--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "--cpus-per-task", "--gpus", "--gpus-per-node"], 0..4),
+        vec!["--nodes", "--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "--cpus-per-task", "--gpus", "--gpus-per-node", "--gpus-per-task"], 0..4),
         values in proptest::array::uniform4(proptest::sample::select(vec![0, 1, 1, 2, 2, 3, 4, 4, 8, 16, 64]))) {
         let typed: String = flags.iter().zip(values).map(|(flag, value)| format!(" {flag} {value}")).collect();
         let outcome = Folder::new().run(&format!("script --machine frontier{typed} -- true"));

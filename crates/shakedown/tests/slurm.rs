@@ -114,6 +114,9 @@ mod with_mpi {
             run -- vecadd --size 1MiB &>filled
             run -N 1 -n 2 --step nodes=2 --step ntasks-per-node=1 -- vecadd --size 1MiB &>strayed
             salloc -G 4 -n 4 \"$shakedown\" run --machine ./pretend.toml -n 2 -- true
+            salloc -N 2 -n 2 --gpus-per-task 1 \"$shakedown\" run --machine ./pretend.toml -- true &>per-task
+            salloc -N 1 --gres gpu:2 -c 4 \"$shakedown\" run --machine ./pretend.toml -- true &>gres
+            salloc -N 2 \"$shakedown\" run -- true &>unscheduled || true
             ! run -N 3 -- vecadd &>refused";
         let folder = folder();
         let Some(_) = with_slurm("", &folder, script) else { return };
@@ -121,6 +124,9 @@ mod with_mpi {
             folder.read("filled").contains("4 MPI ranks on 2 nodes") && !folder.read("filled").contains("[layout]")
         );
         assert_has(&folder.read("strayed"), &["not laid out as requested: it uses 2 nodes, not 1 [layout]"]);
+        assert_has(&folder.read("per-task"), &["2 ranks on 2 nodes with 2 GPUs"]);
+        assert_has(&folder.read("gres"), &["2 ranks on 1 node with 2 GPUs"]);
+        assert_has(&folder.read("unscheduled"), &["an allocation of 2 nodes, but the machine local"]);
         assert_has(&folder.read("refused"), &["needs 3 nodes, but this allocation has 2"]);
     }
 }

@@ -109,15 +109,15 @@ proptest! {
 
 #[test]
 fn only_stored_entries_meet_an_infinite_x() {
-    let mut a = matrix::<f64>((100, 100), |row| if row == 50 { vec![50] } else { vec![row, row + 1] });
+    let mut a = matrix::<f64>((2000, 2000), |row| if row == 50 { vec![50] } else { vec![row, row + 1] });
     let stored_zero = a.starts[51];
     a.values[stored_zero] = -0.0;
     for (format, infinite, spoilt) in
         Format::ALL.into_iter().flat_map(|format| [(format, 51, vec![51]), (format, 0, vec![0])])
     {
-        let x = (0..100).map(|column| if column == infinite { f64::INFINITY } else { 1.0 }).collect();
+        let x = (0..2000).map(|column| if column == infinite { f64::INFINITY } else { 1.0 }).collect();
         let (storage, y) = with_backend!(device => product(&device, &a, x, format));
         assert_eq!(storage, format.name());
-        assert_eq!((0..100).filter(|&row| !y[row].is_finite()).collect::<Vec<_>>(), spoilt, "{storage}");
+        assert_eq!((0..2000).filter(|&row| !y[row].is_finite()).collect::<Vec<_>>(), spoilt, "{storage}");
     }
 }

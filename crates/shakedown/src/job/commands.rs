@@ -16,7 +16,7 @@ use super::program::Program;
 use super::scheduler::Scheduler;
 use super::script::Destination;
 use super::site::{Invocation, Site};
-use super::{Job, queue, shell};
+use super::{Job, allocation, queue, shell};
 use crate::{print, tell};
 
 #[derive(Args)]
@@ -74,7 +74,8 @@ fn with_program(site: Site, request: &Request, defaults: Defaults) -> Result<Job
 }
 
 impl Script {
-    pub fn text(&self, invocation: Invocation) -> Result<String> {
+    pub fn text(mut self, invocation: Invocation) -> Result<String> {
+        self.request = self.request.with_programs_config();
         let site = Site::load(&self.request, &invocation, self.interactive.then_some(Condition::Interactive))?;
         if self.build {
             return Ok(site
@@ -113,14 +114,25 @@ fn interactive_line(job: &Job) -> Result<String> {
 
 impl Run {
     /// Returns only if nothing was launched.
-    pub fn launch(&self, invocation: Invocation) -> Result<u8> {
+    pub fn launch(mut self, invocation: Invocation) -> Result<u8> {
+        self.request = self.request.with_programs_config();
         let site = Site::load(&self.request, &invocation, None)?;
         let (scheduler, name) = (site.flags.scheduler, &site.config.name);
-        let allocation = scheduler.current_allocation(site.launcher);
+        let allocation = allocation::current(scheduler, site.launcher);
         if allocation.is_none() && scheduler != Scheduler::None && !self.dry_run {
             return Err(Error::input(format!(
                 "on {name}, `run` needs an allocation, and this shell has none: get one with the line that \
                  `shakedown script --interactive` prints, or use `shakedown submit`"
+            )));
+        }
+        let others =
+            [Scheduler::Slurm, Scheduler::Pbs, Scheduler::Lsf].into_iter().filter(|_| scheduler == Scheduler::None);
+        if let Some(nodes) =
+            others.filter_map(|other| allocation::current(other, site.launcher)?.nodes).find(|&nodes| nodes > 1)
+        {
+            return Err(Error::input(format!(
+                "this shell is in an allocation of {nodes} nodes, but the machine {name} has no scheduler: \
+                 choose one with --machine, or at least give --scheduler"
             )));
         }
         let job = with_program(site, &self.request, allocation.unwrap_or_default())?;
@@ -144,14 +156,15 @@ impl Run {
 }
 
 impl Submit {
-    pub fn queue(&self, invocation: Invocation) -> Result<u8> {
+    pub fn queue(mut self, invocation: Invocation) -> Result<u8> {
+        self.request = self.request.with_programs_config();
         let site = Site::load(&self.request, &invocation, None)?;
         let missing_account = site.missing_account();
         let job = with_program(site, &self.request, Defaults::default())?;
         missing_account.map_or(Ok(()), |why| Err(Error::input(why)))?;
         job.check_build()?;
         // Whatever would be refused is found here, before there is a folder.
-        let script = job.script(Destination::Folder(&self.runs.join("NEW")))?;
+        let script = job.script(Destination::Folder(&std::path::absolute(self.runs.join("NEW"))?))?;
         if self.dry_run { print(script) } else { queue::submit(&job, &self.runs, self.wait) }
     }
 }

@@ -83,7 +83,7 @@ fn exports(config: &Config, section: &str, contents: impl Fn(&str, String) -> St
     let export = |(name, entry): (&String, &Entry)| {
         check_name(name, entry)?;
         let quoted = contents(name, with_variables(entry.value()?));
-        let is_plain = shell::word(&quoted) == quoted;
+        let is_plain = shell::is_plain(quoted.as_bytes());
         Ok(if is_plain { format!("export {name}={quoted}") } else { format!("export {name}=\"{quoted}\"") })
     };
     strongest.into_iter().map(export).try_collect()

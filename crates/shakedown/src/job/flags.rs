@@ -1,11 +1,12 @@
 //! What a job asks for. Each flag of [`JobFlags`] is also a key of `[job]`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, ValueEnum};
-use shakedown_launcher::config::{COMMAND_LINE, Config, Entry, Files};
+use itertools::Itertools;
+use shakedown_launcher::config::{COMMAND_LINE, Config, Entry, Files, PROGRAMS};
 
 use super::scheduler::Scheduler;
 use super::step::Launcher;
@@ -18,6 +19,10 @@ const ADDITIONS: &str = "Additions to the machine file";
 
 pub(super) fn count(least: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=1_000_000)
+}
+
+fn assignment(text: &str) -> Result<String, &'static str> {
+    text.contains('=').then(|| text.into()).ok_or("expected NAME=VALUE")
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -56,6 +61,9 @@ pub(super) struct JobFlags {
     /// GPUs on each node
     #[arg(long, value_name = "N", value_parser = count(0), help_heading = LAYOUT)]
     pub gpus_per_node: Option<usize>,
+    /// GPUs that the launcher gives to each rank
+    #[arg(long, value_name = "N", value_parser = count(1), conflicts_with = "ntasks_per_gpu", help_heading = LAYOUT)]
+    pub gpus_per_task: Option<usize>,
     /// Which GPUs a rank sees
     #[arg(long, value_name = "POLICY", default_value = "none", help_heading = LAYOUT)]
     pub gpu_bind: GpuBind,
@@ -136,7 +144,7 @@ pub(super) struct Request {
     #[arg(long, value_name = "NAME", help_heading = ADDITIONS)]
     module: Vec<String>,
     /// A variable to set
-    #[arg(long, value_name = "NAME=VALUE", help_heading = ADDITIONS)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = ADDITIONS)]
     env: Vec<String>,
     /// A mini-app, doctor or any MPI program, and its arguments
     #[arg(last = true, value_name = "PROGRAM")]
@@ -144,6 +152,25 @@ pub(super) struct Request {
 }
 
 impl Request {
+    /// A mini-app's own `--config` is the job's too, so that it is followed and kept.
+    pub fn with_programs_config(mut self) -> Self {
+        let is_ours =
+            self.command.iter().take(2).any(|word| PROGRAMS.iter().any(|name| Path::new(word).ends_with(name)));
+        let found = self
+            .command
+            .iter()
+            .map(|word| word.to_string_lossy())
+            .find_position(|word| word.split('=').next() == Some("--config"));
+        let (at, attached) = match found.filter(|_| is_ours && self.files.config.is_none()) {
+            Some((at, word)) => (at, word.split_once('=').map(|(_, path)| PathBuf::from(path))),
+            None => return self,
+        };
+        let end = self.command.len().min(at + if attached.is_some() { 1 } else { 2 });
+        let separate = self.command.drain(at..end).nth(1);
+        self.files.config = attached.or(separate.map(PathBuf::from)).or(Some(PathBuf::new()));
+        self
+    }
+
     /// The flags that stand for lines of a machine file.
     pub fn additions(&self, config: &Config) -> Vec<Entry> {
         let assignments = [("allocation", &self.allocation), ("step", &self.step), ("environment.set", &self.env)];

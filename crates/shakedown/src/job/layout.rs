@@ -33,16 +33,21 @@ impl Layout {
         let gpus_at_hand = [node.gpus, defaults.gpus_per_node].into_iter().flatten().min();
         let nodes = flags.nodes.unwrap_or_else(|| fewest_nodes(flags, gpus_at_hand, defaults.nodes));
         let ranks = on_each(nodes, flags.ntasks, flags.ntasks_per_node, "ntasks")?;
-        let sharers = flags.ntasks_per_gpu.unwrap_or(1);
-        let needed_gpus = || gpus_at_hand.map(|gpus| ranks.map_or(gpus, |ranks| gpus.min(ranks.div_ceil(sharers))));
-        let gpus_per_node = on_each(nodes, flags.gpus, flags.gpus_per_node, "gpus")?.or_else(needed_gpus);
-        let is_open = flags.ntasks_per_gpu.is_none() && flags.gpus.or(flags.gpus_per_node).is_none();
-        let ranks_per_node = ranks
-            .or(defaults.ranks_per_node.filter(|_| is_open))
-            .unwrap_or((sharers * gpus_per_node.unwrap_or(0)).max(1));
-        if flags.ntasks_per_gpu.is_some() && Some(ranks_per_node) != gpus_per_node.map(|gpus| sharers * gpus) {
-            let (ranks, gpus) = (counted(ranks_per_node, "rank"), counted(gpus_per_node.unwrap_or(0), "GPU"));
-            return Err(format!("--ntasks-per-gpu is {sharers}, but each node would have {ranks} and {gpus}"));
+        // So many ranks go with so many GPUs. By default it is one to one, as far as the GPUs go.
+        let (sharers, own) = (flags.ntasks_per_gpu.unwrap_or(1), flags.gpus_per_task.unwrap_or(1));
+        let is_tied = flags.ntasks_per_gpu.or(flags.gpus_per_task).is_some();
+        let needed = ranks.map(|ranks| ranks.div_ceil(sharers) * own);
+        let fitting = gpus_at_hand.map(|gpus| needed.map_or(gpus / own * own, |needed| needed.min(gpus)));
+        let gpus_per_node =
+            on_each(nodes, flags.gpus, flags.gpus_per_node, "gpus")?.or(needed.filter(|_| is_tied)).or(fitting);
+        let is_open = !is_tied && flags.gpus.or(flags.gpus_per_node).is_none();
+        let gpus = gpus_per_node.unwrap_or(0);
+        let ranks_per_node =
+            ranks.or(defaults.ranks_per_node.filter(|_| is_open)).unwrap_or((sharers * gpus / own).max(1));
+        if is_tied && ranks_per_node * own != sharers * gpus {
+            let flag = if flags.gpus_per_task.is_some() { "--gpus-per-task" } else { "--ntasks-per-gpu" };
+            let (ranks, gpus) = (counted(ranks_per_node, "rank"), counted(gpus, "GPU"));
+            return Err(format!("{flag} is {}, but each node would have {ranks} and {gpus}", sharers * own));
         }
         let threads_per_core = flags.threads_per_core.or(node.threads_per_core).unwrap_or(1);
         let mut layout =
@@ -56,13 +61,16 @@ impl Layout {
         let usable = node.usable_cores()?;
         let at_most = allocated.map_or(usable, |cpus| cpus / self.threads_per_core);
         let each = node.share(usable, self.gpus_per_node).min(at_most) / self.ranks_per_node;
+        let each = each.min(usable / node.numa_domains);
         Some(if each == 0 && self.ranks_per_node > usable { 1 } else { each.max(1) * self.threads_per_core })
     }
 
     fn check(&self, node: &Node) -> Result<(), String> {
         let (ranks, threads) = (counted(self.ranks_per_node, "rank"), self.threads_per_core);
         if let Some((gpus, all)) = self.gpus_per_node.zip(node.gpus) {
-            if gpus > all {
+            if gpus == 0 && node.cores_follow_gpus {
+                return Err("cores come only with GPUs there: ask for some, and give the program --backend cpu".into());
+            } else if gpus > all {
                 return Err(format!("the job needs {} on each node, but a node has {all}", counted(gpus, "GPU")));
             } else if node.spans_whole_nodes && self.nodes > 1 && gpus < all {
                 return Err(format!(
@@ -117,7 +125,10 @@ fn fewest_nodes(flags: &JobFlags, gpus_at_hand: Option<usize>, allocated: Option
     let holding = |total: Option<usize>, each: Option<usize>| Some(total?.div_ceil(each?));
     let stated = holding(flags.ntasks, flags.ntasks_per_node).or(holding(flags.gpus, flags.gpus_per_node.and(gpus)));
     let of_allocation = allocated.map(|nodes| nodes.min(flags.ntasks.or(flags.gpus).unwrap_or(nodes)));
-    let by_ranks = holding(flags.ntasks, gpus.map(|gpus| gpus * flags.ntasks_per_gpu.unwrap_or(1)));
+    let by_ranks = holding(
+        flags.ntasks,
+        gpus.map(|gpus| (gpus * flags.ntasks_per_gpu.unwrap_or(1) / flags.gpus_per_task.unwrap_or(1)).max(1)),
+    );
     stated.or(of_allocation).or(holding(flags.gpus, gpus)).or(by_ranks).unwrap_or(1).max(1)
 }
 

@@ -1,5 +1,6 @@
 //! `shakedown script`, `run` and `submit`: from a machine file and a few flags to a launched job.
 
+mod allocation;
 mod commands;
 mod environment;
 mod flags;
@@ -108,10 +109,7 @@ impl Job {
 
     fn ask_program(&self, request: &Request) -> Result<Option<Description>> {
         let Some(program) = self.program.as_ref().filter(|program| program.is_ours) else { return Ok(None) };
-        let flag_of = |argument: &OsString| argument.to_string_lossy().split('=').next().map(String::from);
-        let chosen = program.arguments.iter().filter_map(flag_of).find(|flag| {
-            flag == "--machine" || flag == "--node-type" || (flag == "--config" && request.files.config.is_some())
-        });
+        let chosen = ["--machine", "--config", "--node-type"].into_iter().find(|flag| program.flag(flag).is_some());
         if let Some(flag) = chosen {
             return Err(Error::input(format!("give {flag} once, before the `--`, so that the job follows it too")));
         } else if request.unchecked {
@@ -150,10 +148,7 @@ impl Job {
         } else {
             add("expect", Some(layout.expectation(self.is_on_gpus()).to_string()));
         }
-        let picks_backend = self.program.iter().flat_map(|program| &program.arguments).any(|argument| {
-            ["--gpus", "--nogpus", "--target"].iter().any(|flag| argument.to_string_lossy().starts_with(flag))
-        });
-        add("backend", (flags.refuses_gpus() && !picks_backend).then(|| "cpu".into()));
+        add("backend", flags.refuses_gpus().then(|| "cpu".into()));
         add("gpu-aware-mpi", (!flags.gpu_aware).then(|| "no".into()));
         // With no scheduler to hide the other GPUs, the ranks are told which to take.
         let is_part = |gpus: &usize| flags.scheduler == Scheduler::None && Some(*gpus) < self.node.gpus;
@@ -164,8 +159,7 @@ impl Job {
     /// Fails unless the program is here, and was built for this job.
     fn check_build(&self) -> Result<()> {
         let Some(program) = &self.program else { return Ok(()) };
-        // A module may yet put another program on PATH.
-        if !program.is_here && (program.is_ours || self.environment.modules.is_empty()) {
+        if !program.is_here && (!program.is_bare() || self.environment.modules.is_empty()) {
             return Err(Error::input(program.missing()));
         }
         let needs = [

@@ -14,6 +14,9 @@ pub(super) struct Node {
     pub cores: Option<usize>,
     #[arg(long, value_parser = count(0), default_value_t = 0)]
     pub reserved_cores: usize,
+    /// By default, a rank gets at most the cores of one.
+    #[arg(long, value_parser = count(1), default_value_t = 1)]
+    pub numa_domains: usize,
     /// The hardware threads of a core, each of which the scheduler counts as a CPU.
     #[arg(long, value_parser = count(1))]
     pub threads_per_core: Option<usize>,

@@ -28,8 +28,8 @@ impl Options {
         self
     }
 
-    /// Applies `[allocation]` or `[step]`.
-    pub fn changed_by(mut self, job: &Job, section: &str) -> Result<Self> {
+    /// Applies `[allocation]` or `[step]`. Only some programs have options with `_` in their names.
+    pub fn changed_by(mut self, job: &Job, section: &str, keeps_underscores: bool) -> Result<Self> {
         for entry in job.config.section(section) {
             let value = match entry.value()? {
                 _ if !NAME.is_match(&entry.key) => {
@@ -41,9 +41,10 @@ impl Options {
                 "true" => Some(None),
                 text => fill_in(text, entry, job)?.map(Some),
             };
+            let name = if keeps_underscores { entry.key.clone() } else { entry.key.replace('_', "-") };
             match value {
-                Some(value) => _ = self.0.insert(entry.key.clone(), value),
-                None => _ = self.0.shift_remove(&entry.key),
+                Some(value) => _ = self.0.insert(name, value),
+                None => _ = self.0.shift_remove(&name),
             }
         }
         Ok(self)

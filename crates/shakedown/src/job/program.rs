@@ -46,9 +46,15 @@ impl Program {
             }
             [first, rest @ ..] => (Path::new(first), file_name(first), rest),
         };
+        if arguments.iter().any(|argument| argument == ":") {
+            return Err(Error::input(
+                "a lone `:` cannot reach the program, since launchers read it as the start of another",
+            ));
+        }
         let is_ours = PROGRAMS.contains(&name.as_str());
         let is_bare = is_ours && typed.components().count() == 1;
-        let in_bin = bin.filter(|_| is_bare).map(|folder| folder.join(typed));
+        let at_home = |folder: &Path| Some(std::env::home_dir()?.join(folder.strip_prefix("~").ok()?));
+        let in_bin = bin.filter(|_| is_bare).map(|folder| at_home(folder).unwrap_or(folder.into()).join(typed));
         let beside = std::env::current_exe().ok().filter(|_| is_bare).map(|exe| exe.with_file_name(typed));
         let found = |path: &Path| which::which(path).ok();
         let local_copy = in_bin.iter().chain(&beside).map(PathBuf::as_path).chain([typed]).find_map(found);
@@ -56,6 +62,18 @@ impl Program {
         let (is_here, subcommand) = (found(&path).is_some(), (name == DOCTOR).then(|| DOCTOR.into()));
         let start = [path.into()].into_iter().chain(subcommand).collect();
         Ok(Self { name, start, arguments: arguments.into(), is_ours, is_here, local_copy })
+    }
+
+    /// The value that its arguments give to a flag, as `--flag value` or `--flag=value`.
+    pub fn flag(&self, flag: &str) -> Option<String> {
+        let words = self.arguments.iter().map(|word| word.to_string_lossy()).collect_vec();
+        let mut words = words.iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='));
+        words.find(|word| *word == flag).map(|_| words.next().unwrap_or_default().into())
+    }
+
+    /// Whether it is looked for on PATH, which a module may yet add to.
+    pub fn is_bare(&self) -> bool {
+        !self.is_ours && self.start[0] == self.name.as_str()
     }
 
     /// Why it cannot be run from here.
@@ -71,7 +89,7 @@ impl Program {
 
     /// Whether it is most likely a mini-app, and not a program of the user's that is elsewhere.
     pub fn is_misspelt(&self) -> bool {
-        !self.is_ours && !self.is_here && self.start[0] == self.name.as_str() && nearest(&self.name, PROGRAMS).is_some()
+        self.is_bare() && !self.is_here && nearest(&self.name, PROGRAMS).is_some()
     }
 
     /// A mini-app's own verdict on `flags` and its arguments. `None` if there is no copy here that starts.

@@ -29,8 +29,9 @@ pub(super) fn submit(job: &Job, runs: &Path, wait: bool) -> Result<u8> {
     }
     let unwritable = |error| Error::input(format!("cannot make a run's folder in {}: {error}", runs.display()));
     let folder = new_folder(runs, &format!("{}-{}", plain(&job.config.name), job.file_stem())).map_err(unwritable)?;
-    let script = folder.join(SCRIPT_FILE);
-    std::fs::write(&script, job.script(Destination::Folder(&folder))?).map_err(unwritable)?;
+    // A job may start in another folder.
+    let (script, absolute) = (folder.join(SCRIPT_FILE), std::path::absolute(&folder)?);
+    std::fs::write(&script, job.script(Destination::Folder(&absolute))?).map_err(unwritable)?;
     std::fs::write(folder.join(CONFIG_FILE), snapshot(job)).map_err(unwritable)?;
 
     let mut command = Command::new(program);
@@ -145,6 +146,6 @@ fn follow(waiting: &mut Child, folder: &Path) -> Result<u8> {
 fn slurm_ending(id: &str) -> Option<String> {
     let output =
         Command::new("squeue").args(["--noheader", "--states=all", "--format=%T", "--jobs", id]).output().ok()?;
-    let state = String::from_utf8_lossy(&output.stdout).trim().to_owned();
-    (!["", "COMPLETED", "FAILED", "COMPLETING"].contains(&state.as_str())).then_some(state)
+    let states = String::from_utf8_lossy(&output.stdout);
+    states.split_whitespace().find(|state| !["COMPLETED", "FAILED", "COMPLETING"].contains(state)).map(String::from)
 }

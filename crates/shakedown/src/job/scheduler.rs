@@ -6,10 +6,9 @@ use clap::ValueEnum;
 use itertools::Itertools;
 use shakedown_backend::{Error, Result};
 
-use super::Job;
-use super::layout::Defaults;
 use super::options::{Options, gnu_words, spaced_words};
 use super::step::Launcher;
+use super::{Job, shell};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Scheduler {
@@ -32,28 +31,20 @@ impl Scheduler {
 
     /// The variable that holds a running job's id.
     pub fn job_variable(self) -> Option<&'static str> {
-        [None, Some("SLURM_JOB_ID"), Some("PBS_JOBID"), Some("LSB_JOBID")][self as usize]
+        match self {
+            Self::None => None,
+            Self::Slurm => Some("SLURM_JOB_ID"),
+            Self::Pbs => Some("PBS_JOBID"),
+            Self::Lsf => Some("LSB_JOBID"),
+        }
     }
 
     pub fn account_variable(self) -> Option<&'static str> {
-        [None, Some("SBATCH_ACCOUNT"), None, Some("LSB_DEFAULTPROJECT")][self as usize]
-    }
-
-    /// What the allocation that this process is in has, if it is in one.
-    pub fn current_allocation(self, launcher: Launcher) -> Option<Defaults> {
-        let text = |name: &str| std::env::var(name).ok();
-        text(self.job_variable()?)?;
-        let nodes = match self {
-            Self::Pbs => text("PBS_NODEFILE")
-                .and_then(|path| std::fs::read_to_string(path).ok())
-                .map(|hosts| hosts.lines().unique().count()),
-            // Hosts and their slots. With jsrun, the first is a launch node that runs no ranks.
-            Self::Lsf => text("LSB_MCPU_HOSTS").map(|hosts| {
-                (hosts.split_whitespace().count() / 2).saturating_sub(usize::from(launcher == Launcher::Jsrun))
-            }),
-            _ => return Some(slurm_allocation()),
-        };
-        Some(Defaults { nodes, ..Defaults::default() })
+        match self {
+            Self::Slurm => Some("SBATCH_ACCOUNT"),
+            Self::Lsf => Some("LSB_DEFAULTPROJECT"),
+            Self::None | Self::Pbs => None,
+        }
     }
 
     /// What a job asks of the scheduler. A batch job's output goes to a file in `folder`; an interactive one has none.
@@ -121,7 +112,7 @@ impl Scheduler {
                     .maybe("wt", warns.then_some(1))
             }
         };
-        options.changed_by(job, "allocation")
+        options.changed_by(job, "allocation", self != Self::Slurm)
     }
 
     pub fn words(self, name: &str, value: Option<&str>) -> Vec<String> {
@@ -134,12 +125,17 @@ impl Scheduler {
 
     /// The header of a script.
     pub fn directives(self, options: &Options) -> Result<Vec<String>> {
-        let prefix = ["", "#SBATCH", "#PBS", "#BSUB"][self as usize];
+        let prefix = match self {
+            Self::None => return Ok(Vec::new()),
+            Self::Slurm => "#SBATCH",
+            Self::Pbs => "#PBS",
+            Self::Lsf => "#BSUB",
+        };
         let directive = |(name, value): (&str, Option<&str>)| {
             let value = value.map(|value| directive_value(name, value)).transpose()?;
             Ok(format!("{prefix} {}", self.words(name, value.as_deref()).join(" ")))
         };
-        options.iter().filter(|_| self != Self::None).map(directive).collect()
+        options.iter().map(directive).collect()
     }
 
     /// The words before and after the options of an interactive allocation.
@@ -150,19 +146,6 @@ impl Scheduler {
             Self::Pbs => Some((&["qsub", "-I"], &[])),
             Self::Lsf => Some((&["bsub", "-Is"], &["/bin/bash"])),
         }
-    }
-}
-
-fn slurm_allocation() -> Defaults {
-    // Such as the 64 of `64(x2),32`, or the 4 of `a100:4`.
-    let number = |name| std::env::var(name).ok()?.rsplit(':').next()?.split(['(', ',']).next()?.parse::<usize>().ok();
-    let nodes = number("SLURM_JOB_NUM_NODES");
-    let on_each = |total| number(total)?.checked_div(nodes?);
-    Defaults {
-        nodes,
-        cpus_per_node: number("SLURM_JOB_CPUS_PER_NODE"),
-        gpus_per_node: number("SLURM_GPUS_PER_NODE").or(on_each("SLURM_GPUS")).or(number("SLURM_GPUS_ON_NODE")),
-        ranks_per_node: number("SLURM_NTASKS_PER_NODE"),
     }
 }
 
@@ -185,6 +168,5 @@ fn directive_value(name: &str, value: &str) -> Result<String> {
     if let Some(letter) = value.chars().find(|&letter| letter.is_control() || "\"\\`$".contains(letter)) {
         return Err(Error::input(format!("the scheduler's option `{name}` cannot hold {letter:?}, as in {value:?}")));
     }
-    let is_plain = value.chars().all(|letter| letter.is_ascii_alphanumeric() || "%+,-./:=@_".contains(letter));
-    Ok(if is_plain { value.into() } else { format!("\"{value}\"") })
+    Ok(if shell::is_plain(value.as_bytes()) { value.into() } else { format!("\"{value}\"") })
 }

@@ -22,7 +22,7 @@ pub(super) enum Destination<'a> {
     Here,
     /// In the queue, with its files named by job id in the working folder.
     Standalone,
-    /// In the queue, with its config and its files in a folder of its own.
+    /// In the queue, with its config and its files in a folder of its own, whose path is absolute.
     Folder(&'a Path),
 }
 
@@ -78,21 +78,20 @@ impl Job {
             lines.push(vec![r#"bash -c "$(declare -f with_mps); with_mps \"\$@\"" bash "$$-$RANDOM""#.into()]);
         }
         if let Some(program) = &self.program {
-            let our_flags = if program.is_ours { self.flags_for_mini_app(destination)? } else { Vec::new() };
+            let our_flags = if program.is_ours { self.flags_for_mini_app(destination) } else { Vec::new() };
             lines.push(program.start.iter().map(shell::word).chain(our_flags).collect());
             lines.push(program.arguments.iter().map(shell::word).collect());
         }
         Ok(lines.iter().flat_map(|words| wrap(words)).join(" \\\n  "))
     }
 
-    fn flags_for_mini_app(&self, destination: Destination) -> Result<Vec<String>> {
-        let in_folder = |flag: &str, path: &Path| -> Result<OsString> {
-            Ok([flag.into(), OsString::from(std::path::absolute(path)?)].into_iter().collect())
-        };
+    fn flags_for_mini_app(&self, destination: Destination) -> Vec<String> {
+        let in_folder =
+            |flag: &str, path: &Path| -> OsString { [flag.into(), OsString::from(path)].into_iter().collect() };
         let (files, output) = match (destination, self.flags.scheduler.job_variable()) {
             (Destination::Folder(folder), _) => (
-                vec![in_folder("--machine=", &folder.join(CONFIG_FILE))?],
-                Some(shell::word(in_folder("--output=", &folder.join(RESULTS_FILE))?)),
+                vec![in_folder("--machine=", &folder.join(CONFIG_FILE))],
+                Some(shell::word(in_folder("--output=", &folder.join(RESULTS_FILE)))),
             ),
             (Destination::Standalone, Some(id)) => {
                 (self.file_flags.clone(), Some(format!("--output=\"{}-${id}.jsonl\"", self.file_stem())))
@@ -100,12 +99,15 @@ impl Job {
             _ => (self.file_flags.clone(), None),
         };
         let words = files.into_iter().chain(self.layout_flags()).map(shell::word);
-        Ok(words.chain(output.filter(|_| self.own_output().is_none())).collect())
+        words.chain(output.filter(|_| self.own_output().is_none())).collect()
     }
 
     /// The `--output` that the user has chosen, by a flag or in a file.
-    pub(super) fn own_output(&self) -> Option<&String> {
-        self.description.as_ref()?.settings.get("output")?.values.first()
+    pub(super) fn own_output(&self) -> Option<String> {
+        let program = self.program.as_ref()?;
+        let in_files =
+            || [program.name.as_str(), "run"].into_iter().find_map(|section| self.config.get(section, "output"));
+        program.flag("--output").or_else(|| in_files()?.values.first().cloned())
     }
 }
 

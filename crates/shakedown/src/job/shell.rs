@@ -8,12 +8,15 @@ use itertools::Itertools;
 use regex_lite::{Captures, Regex};
 use shell_quote::{Bash, Quote};
 
+/// Whether it needs no quotes.
+pub(super) fn is_plain(bytes: &[u8]) -> bool {
+    !bytes.is_empty() && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte))
+}
+
 /// One word. It stays on one line, since LSF finds directives anywhere in a script.
 pub(super) fn word(text: impl AsRef<OsStr>) -> String {
     let bytes = text.as_ref().as_bytes();
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
-    let is_bare = !bytes.is_empty() && bytes.iter().all(is_plain);
-    let quoted: Vec<u8> = if is_bare { bytes.into() } else { Bash::quote(bytes) };
+    let quoted: Vec<u8> = if is_plain(bytes) { bytes.into() } else { Bash::quote(bytes) };
     String::from_utf8_lossy(&quoted).into_owned()
 }
 

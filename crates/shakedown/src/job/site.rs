@@ -7,7 +7,7 @@ use shakedown_backend::{Error, Result};
 use shakedown_launcher::config::{COMMAND_LINE, Condition, Config, Entry, Merged};
 
 use super::environment::{Environment, build_commands};
-use super::flags::{JobFlags, Request};
+use super::flags::{GpuBind, JobFlags, Request};
 use super::node::Node;
 use super::scheduler::Scheduler;
 use super::step::Launcher;
@@ -54,6 +54,10 @@ impl Site {
             [("ntasks", ntasks), ("ntasks_per_node", ntasks_per_node), ("ntasks_per_gpu", ntasks_per_gpu)],
         );
         keep_strongest(&merged, [("gpus", gpus), ("gpus_per_node", gpus_per_node)]);
+
+        if flags.gpus_per_task.is_some() && flags.gpu_bind == GpuBind::None {
+            flags.gpu_bind = GpuBind::PerTask;
+        }
 
         let (mut typed, keys) = (request.additions(&config), job_keys());
         let settings = merged.settings().into_iter().filter(|(_, setting)| setting.origin == COMMAND_LINE);

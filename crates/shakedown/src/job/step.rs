@@ -30,7 +30,10 @@ pub(super) fn launch_line(job: &Job) -> Result<Vec<String>> {
         _ => gnu_words(name, value),
     };
     let command = job.flags.launcher_command.clone().unwrap_or(command.into());
-    Ok([command].into_iter().chain(options.changed_by(job, "step")?.iter().flat_map(words)).collect())
+    Ok([command]
+        .into_iter()
+        .chain(options.changed_by(job, "step", job.launcher == Launcher::Jsrun)?.iter().flat_map(words))
+        .collect())
 }
 
 /// A step restates the layout, since it inherits only some of it, and which depends on Slurm's version.

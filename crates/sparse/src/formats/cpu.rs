@@ -127,21 +127,53 @@ fn by_panels<T: Scalar, O: Copy + Into<usize> + Sync>(a: &Panels<T>, offsets: &[
 fn by_diagonals<T: Scalar>(a: &Diagonals<T>, x: &[T], y: &mut [T]) {
     let (offsets, values, height) = (&*a.offsets.read(), &*a.values.read(), diagonals::strip_rows::<T>());
     let strips = y.par_chunks_mut(height).zip(values.par_chunks(height * offsets.len())).enumerate();
-    strips.for_each(|(strip, (y, values))| {
-        vectorized(
-            #[inline(always)]
-            move || {
-                y.fill(T::zero());
-                for (&offset, values) in offsets.iter().zip(values.chunks(height)) {
-                    let first_column = (strip * height) as isize + offset as isize;
-                    let skipped = (-first_column).clamp(0, y.len() as isize) as usize;
-                    let x = &x[first_column.clamp(0, x.len() as isize) as usize..];
-                    for ((y, value), &x) in y[skipped..].iter_mut().zip(&values[skipped..]).zip(x) {
-                        let is_padding = bytemuck::bytes_of(value) == bytemuck::bytes_of(&diagonals::padding::<T>());
-                        *y += *value * if is_padding { T::zero() } else { x };
-                    }
-                }
-            },
-        )
+    strips.with_min_len(8).for_each(|(strip, (y, values))| {
+        let window = |offset: i32| x.get((strip * height).checked_add_signed(offset as isize)?..)?.get(..height);
+        let is_inside = y.len() == height && window(offsets[0]).and(window(offsets[offsets.len() - 1])).is_some();
+        // Padding is a zero, so it needs no test unless it has met an x that is not finite.
+        if !is_inside
+            || !vectorized(
+                #[inline(always)]
+                || inner_strip(offsets, values, |offset| window(offset).unwrap_or_default(), y),
+            )
+        {
+            careful_strip(offsets, values, strip * height, x, y);
+        }
     });
+}
+
+/// A few diagonals at a time, since a core fetches several streams faster than one. Returns whether y has no NaN.
+#[inline(always)]
+fn inner_strip<'x, T: Scalar>(offsets: &[i32], values: &[T], window: impl Fn(i32) -> &'x [T], y: &mut [T]) -> bool {
+    #[inline(always)]
+    fn add<T: Scalar, const N: usize>(values: &[T], windows: [&[T]; N], y: &mut [T]) {
+        let height = diagonals::strip_rows::<T>();
+        let (values, windows) = (&values[..N * height], windows.map(|window| &window[..height]));
+        for (i, y) in y[..height].iter_mut().enumerate() {
+            *y = (0..N).fold(*y, |sum, d| sum + values[d * height + i] * windows[d][i]);
+        }
+    }
+    y.fill(T::zero());
+    for (offsets, values) in offsets.chunks(4).zip(values.chunks(4 * y.len())) {
+        match *offsets {
+            [a, b, c, d] => add(values, [window(a), window(b), window(c), window(d)], y),
+            [a, b, c] => add(values, [window(a), window(b), window(c)], y),
+            [a, b] => add(values, [window(a), window(b)], y),
+            _ => add(values, [window(offsets[0])], y),
+        }
+    }
+    y.iter().fold(true, |is_clean, &sum| is_clean & sum.eq(&sum))
+}
+
+fn careful_strip<T: Scalar>(offsets: &[i32], values: &[T], first_row: usize, x: &[T], y: &mut [T]) {
+    y.fill(T::zero());
+    for (&offset, values) in offsets.iter().zip(values.chunks(diagonals::strip_rows::<T>())) {
+        let first_column = first_row as isize + offset as isize;
+        let skipped = (-first_column).clamp(0, y.len() as isize) as usize;
+        let x = &x[first_column.clamp(0, x.len() as isize) as usize..];
+        for ((y, value), &x) in y[skipped..].iter_mut().zip(&values[skipped..]).zip(x) {
+            let is_padding = bytemuck::bytes_of(value) == bytemuck::bytes_of(&diagonals::padding::<T>());
+            *y += *value * if is_padding { T::zero() } else { x };
+        }
+    }
 }
