@@ -6,8 +6,14 @@ constexpr int THREADS = 256;
 constexpr int TEAM = 32;
 constexpr u32 PADDING = 0xffff;
 
-template <class V, int N> struct alignas(N * sizeof(V)) Pack {
-  V at[N];
+// N small numbers that are loaded together. They stay packed until they are used, or the load would be waited for at once.
+template <class V, int N> struct alignas(N * sizeof(V)) Packed {
+  u32 words[N * sizeof(V) / 4];
+  INLINE u32 operator[](int i) const { return (V)(words[i * sizeof(V) / 4] >> i * sizeof(V) % 4 * 8); }
+};
+template <> struct Packed<u16, 1> {
+  u16 only;
+  INLINE u32 operator[](int) const { return only; }
 };
 
 // The last parameters of every product. With `targets`, each row is added to that element of y.
@@ -17,20 +23,53 @@ INLINE void put(T *y, const u32 *targets, u32 row, T sum) {
   else y[row] = sum;
 }
 
+// Where rows are long, a block first adds up each CHUNK of its terms, so that no thread has a long way to go alone.
+constexpr u32 CHUNK = 16;
+
+INLINE void sum_chunks(const T *terms, u32 count, T *chunks) {
+  for (u32 chunk = threadIdx.x; chunk < count / CHUNK; chunk += blockDim.x) {
+    T sum = {};
+#pragma unroll
+    for (u32 i = 0; i < CHUNK; i++) sum = sum + terms[chunk * CHUNK + (chunk + i) % CHUNK];  // each from another bank
+    chunks[chunk] = sum;
+  }
+  __syncthreads();
+}
+
+INLINE T sum_range(const T *terms, u32 from, u32 to) {
+  T sum = {};
+#pragma unroll 1
+  for (; from + 4 <= to; from += 4) sum = sum + ((terms[from] + terms[from + 1]) + (terms[from + 2] + terms[from + 3]));
+#pragma unroll 1
+  for (; from < to; from++) sum = sum + terms[from];
+  return sum;
+}
+
+// Out of line, or the callers' unrolled loops would outgrow the instruction cache.
+__device__ __attribute__((noinline)) T sum_long_row(const T *terms, const T *chunks, u32 from, u32 to) {
+  const u32 first = (from + CHUNK - 1) / CHUNK, end = to / CHUNK;
+  return sum_range(terms, from, first * CHUNK) + sum_range(chunks, first, end) + sum_range(terms, end * CHUNK, to);
+}
+
+INLINE T sum_row(const T *terms, const T *chunks, u32 from, u32 to) {
+  return chunks && to - from >= 2 * CHUNK ? sum_long_row(terms, chunks, from, to) : sum_range(terms, from, to);
+}
+
 INLINE bool is_padding(T value) {
   const Real re = real_part(value);
   return sizeof(Real) == 4 ? __float_as_uint(re) == 1u << 31 : (u64)__double_as_longlong(re) == 1ull << 63;
 }
 
-template <int DEPTH, bool ONCE> INLINE void by_diagonals(const int *__restrict__ offsets, u64 count, const Lanes *__restrict__ values, u64 rows, u64 width, VECTORS) {
+KERNEL void __launch_bounds__(THREADS)
+    diagonals(const int *__restrict__ offsets, u64 count, const Lanes *__restrict__ values, u64 rows, u64 width, VECTORS) {
   let_next_kernel_start();
   const u32 first_row = blockIdx.x * THREADS * LANES + threadIdx.x, last_column = width - 1;
   values += blockIdx.x * count * THREADS + threadIdx.x;
   T sums[LANES] = {};
   await_previous_kernel();
-#pragma unroll DEPTH
+#pragma unroll 4
   for (int d = 0; d < (int)count; d++) {
-    const Lanes a = ONCE ? read_once(values + d * THREADS) : values[d * THREADS];
+    const Lanes a = values[d * THREADS];
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
       // Loading x whatever the value is keeps both loads in flight together. A negative column wraps, and is clamped.
@@ -42,11 +81,9 @@ template <int DEPTH, bool ONCE> INLINE void by_diagonals(const int *__restrict__
   for (int lane = 0; lane < LANES; lane++)
     if (first_row + lane * THREADS < rows) put(y, targets, first_row + lane * THREADS, sums[lane]);
 }
-#define DIA(name, depth, once, blocks) KERNEL void __launch_bounds__(THREADS, blocks) name(const int *__restrict__ offsets, u64 count, const Lanes *__restrict__ values, u64 rows, u64 width, VECTORS) { by_diagonals<depth, once>(offsets, count, values, rows, width, x, y, targets); }
-DIA(diagonals, 4, true, 1) DIA(diagonals1, 4, false, 1) DIA(diagonals2, 2, true, 8) DIA(diagonals3, 7, true, 1) DIA(diagonals4, 3, true, 6) DIA(diagonals5, 9, true, 1) DIA(diagonals6, 1, true, 8)
 
 KERNEL void __launch_bounds__(THREADS)
-    slices(const u64 *__restrict__ starts, const u32 *__restrict__ bases, const Pack<u16, LANES> *__restrict__ offsets,
+    slices(const u64 *__restrict__ starts, const u32 *__restrict__ bases, const Packed<u16, LANES> *__restrict__ offsets,
            const Lanes *__restrict__ values, u64 rows, VECTORS) {
   let_next_kernel_start();
   const u32 slice = blockIdx.x * (THREADS / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
@@ -60,7 +97,7 @@ KERNEL void __launch_bounds__(THREADS)
   constexpr int DEPTH = 4;  // steps in flight
   for (u32 step = 0; step < steps; step += DEPTH) {
     Lanes a[DEPTH];
-    Pack<u16, LANES> offset[DEPTH];
+    Packed<u16, LANES> offset[DEPTH];
     u32 base[DEPTH];
 #pragma unroll
     for (int i = 0; i < DEPTH; i++)
@@ -71,7 +108,7 @@ KERNEL void __launch_bounds__(THREADS)
     T element[DEPTH][LANES];
 #pragma unroll
     for (int i = 0; i < DEPTH * LANES; i++) {
-      const u32 at = offset[i / LANES].at[i % LANES];
+      const u32 at = offset[i / LANES][i % LANES];
       element[i / LANES][i % LANES] = step + i / LANES < steps && at != PADDING ? x[base[i / LANES] + at] : T{};
     }
 #pragma unroll
@@ -83,23 +120,23 @@ KERNEL void __launch_bounds__(THREADS)
     if (first_row + lane * TEAM < rows) put(y, targets, first_row + lane * TEAM, sums[lane]);
 }
 
-struct alignas(16) Panel {
-  u32 first_row, rows, slots, rounds, first_round, first_group, second_group, third_group;
+struct alignas(8) Panel {
+  u32 first_row, rows, slots, has_long_rows, rounds, first_round, first_group, second_group, third_group, end_group;
 };
 
 // What one thread takes of a group, which is a team's part of a round.
 constexpr int SHARE = 4;
 template <class Offset> struct Share {
   bool exists;
-  Pack<u32, SHARE> bases;
-  Pack<Offset, SHARE> offsets;
-  Pack<u16, SHARE> slots;
+  Packed<u32, SHARE> bases;
+  Packed<Offset, SHARE> offsets;
+  Packed<u16, SHARE> slots;
   Lanes values[SHARE / LANES];
 };
 
 #define PANEL_ARRAYS(Offset) \
-  const Panel *__restrict__ panels, const u32 *__restrict__ rounds, const Pack<u32, SHARE> *__restrict__ bases, \
-      const Pack<Offset, SHARE> *__restrict__ offsets, const Pack<u16, SHARE> *__restrict__ slots, \
+  const Panel *__restrict__ panels, const u32 *__restrict__ rounds, const Packed<u32, SHARE> *__restrict__ bases, \
+      const Packed<Offset, SHARE> *__restrict__ offsets, const Packed<u16, SHARE> *__restrict__ slots, \
       const Lanes *__restrict__ values, const u16 *__restrict__ slot_ends
 
 // No two entries of a round have the same slot, so the sums need a barrier between rounds and no atomics.
@@ -129,19 +166,21 @@ template <class Offset> INLINE void by_panels(PANEL_ARRAYS(Offset), VECTORS) {
     T element[SHARE], sum[SHARE];
 #pragma unroll
     for (int i = 0; i < SHARE; i++)
-      if (share.exists) element[i] = x[share.bases.at[i] + share.offsets.at[i]];
+      if (share.exists) element[i] = x[share.bases[i] + share.offsets[i]];
     next = load(start, end);
     start = end, end = round + 2 < panel.rounds ? rounds[panel.first_round + round + 2] : 0;
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < SHARE; i++)
-      if (share.exists && share.slots.at[i] != PADDING) sum[i] = sums[share.slots.at[i]];
+      if (share.exists && share.slots[i] != PADDING) sum[i] = sums[share.slots[i]];
 #pragma unroll
     for (int i = 0; i < SHARE; i++)
-      if (share.exists && share.slots.at[i] != PADDING)
-        sums[share.slots.at[i]] = sum[i] + share.values[i / LANES].at[i % LANES] * element[i];
+      if (share.exists && share.slots[i] != PADDING)
+        sums[share.slots[i]] = sum[i] + share.values[i / LANES].at[i % LANES] * element[i];
   }
   __syncthreads();
+  T *chunks = panel.has_long_rows ? sums + panel.slots : nullptr;
+  if (chunks) sum_chunks(sums, panel.slots, chunks);
   constexpr int DEPTH = 8;  // rows in flight
   slot_ends += panel.first_row;
   for (u32 first = threadIdx.x; first < panel.rows; first += DEPTH * blockDim.x) {
@@ -154,16 +193,7 @@ template <class Offset> INLINE void by_panels(PANEL_ARRAYS(Offset), VECTORS) {
 #pragma unroll
     for (int i = 0; i < DEPTH; i++) {
       if (first + i * blockDim.x >= panel.rows) break;
-      T sum = {};
-      u32 slot = from[i];
-#pragma unroll 1
-      for (; slot + 8 <= to[i]; slot += 8) {
-        const T *s = sums + slot;
-        sum = sum + (((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7])));
-      }
-#pragma unroll 1
-      for (; slot < to[i]; slot++) sum = sum + sums[slot];
-      put(y, targets, panel.first_row + first + i * blockDim.x, sum);
+      put(y, targets, panel.first_row + first + i * blockDim.x, sum_row(sums, chunks, from[i], to[i]));
     }
   }
 }
@@ -183,7 +213,7 @@ constexpr int TILE = 1024;
 
 struct alignas(16) Tile {
   u64 first_entry;
-  u32 entries, first_row, rows, piece, pieces, unused;
+  u32 entries, first_row, rows, piece, pieces, longest_row;
 };
 
 // A row that is too long for one tile. Whichever of its pieces finishes last adds them all up.
@@ -213,7 +243,7 @@ KERNEL void __launch_bounds__(THREADS)
     rows(const Tile *__restrict__ tiles, const u16 *__restrict__ ends, const u32 *__restrict__ columns,
          const T *__restrict__ values, T *partials, u32 *arrivals, VECTORS) {
   constexpr int DEPTH = TILE / THREADS;
-  __shared__ T products[TILE], partial[THREADS];
+  __shared__ T products[TILE], chunks[TILE / CHUNK];
   __shared__ u16 row_ends[TILE];
   let_next_kernel_start();
   const Tile tile = tiles[blockIdx.x];
@@ -232,22 +262,11 @@ KERNEL void __launch_bounds__(THREADS)
 #pragma unroll
   for (int i = 0; i < DEPTH; i++) products[threadIdx.x + i * THREADS] = product[i];
   __syncthreads();
-  // A crew of 2^shift threads sums each row.
-  u32 shift = 0;
-  while (shift < 5 && (tile.rows << (shift + 1)) <= THREADS) shift++;
-  const u32 crew = 1 << shift, member = threadIdx.x & (crew - 1);
-  for (u32 row = threadIdx.x >> shift; row < tile.rows; row += THREADS) {
-    T sum = {};
-    for (u32 k = (row ? row_ends[row - 1] : 0) + member, end = row_ends[row]; k < end; k += crew) sum = sum + products[k];
-    if (crew == 1) put(y, targets, tile.first_row + row, sum);
-    else partial[threadIdx.x] = sum;
-  }
-  if (crew == 1) return;
-  __syncthreads();
-  if (threadIdx.x < tile.rows) {
-    T sum = {};
-    for (u32 i = 0; i < crew; i++) sum = sum + partial[(threadIdx.x << shift) + i];
-    put(y, targets, tile.first_row + threadIdx.x, sum);
+  const bool has_long_rows = tile.longest_row > 4 * CHUNK;
+  if (has_long_rows) sum_chunks(products, tile.entries, chunks);
+  for (u32 row = threadIdx.x; row < tile.rows; row += THREADS) {
+    const u32 from = row ? row_ends[row - 1] : 0;
+    put(y, targets, tile.first_row + row, sum_row(products, has_long_rows ? chunks : nullptr, from, row_ends[row]));
   }
 }
 

@@ -15,31 +15,37 @@ use crate::{Csr, OwnRows, Partition};
 pub(crate) const BATCH: usize = 1 << 15;
 const MOST_BUCKETS: usize = 1 << 10;
 
+/// Clearing fresh memory is most of the cost of reading a file, so the place is packed into 96 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 pub(crate) struct Entry<T> {
-    pub row: usize,
-    /// The column, above one bit for whether this is the mirror image of a stored entry.
-    key: usize,
+    /// The column, above one bit for whether this is the mirror image of a stored entry, above the row's top 16 bits.
+    key: u64,
+    low_row: u32,
     pub value: T,
 }
 
 impl<T: Copy> Entry<T> {
     pub fn new(row: usize, column: usize, value: T) -> Self {
-        Self { row, key: column << 1, value }
+        Self { key: (column << 17 | row >> 32) as u64, low_row: row as u32, value }
+    }
+
+    pub fn row(self) -> usize {
+        usize::from(self.key as u16) << 32 | self.low_row as usize
     }
 
     pub fn column(self) -> usize {
-        self.key >> 1
+        self.key as usize >> 17
     }
 
     pub fn is_mirrored(self) -> bool {
-        self.key & 1 == 1
+        self.key >> 16 & 1 == 1
     }
 
     /// Its image across the diagonal.
     pub fn mirrored(self, value: T) -> Self {
-        Self { row: self.column(), key: self.row << 1 | 1, value }
+        let image = Self::new(self.column(), self.row(), value);
+        Self { key: image.key | 1 << 16, ..image }
     }
 }
 
@@ -49,11 +55,11 @@ struct Grouped<T>(Vec<Entry<T>>, Vec<usize>);
 impl<T: Pod> Grouped<T> {
     fn new(parts: &[&[Entry<T>]], groups: usize, group_of: impl Fn(usize) -> usize) -> Self {
         let mut counts = vec![0; groups];
-        parts.iter().for_each(|part| part.iter().for_each(|entry| counts[group_of(entry.row)] += 1));
+        parts.iter().for_each(|part| part.iter().for_each(|entry| counts[group_of(entry.row())] += 1));
         let starts = running_totals(counts.into_iter());
         let (mut sorted, mut next) = (bytemuck::zeroed_vec(starts[groups]), starts.clone());
         for entry in parts.iter().copied().flatten() {
-            let place = &mut next[group_of(entry.row)];
+            let place = &mut next[group_of(entry.row())];
             sorted[*place] = *entry;
             *place += 1;
         }
@@ -134,7 +140,7 @@ fn to_owners<T: Scalar>(
     let stride = held.div_ceil(SAMPLE).max(1);
     // Within each stride the pick is random, or it could fall in step with the rows.
     let picks = batches.iter().flat_map(|batch| batch.chunks(stride)).zip(0..).filter_map(|(entries, number)| {
-        entries.get(Random::new(0).below(number, stride as u64) as usize).map(|entry| entry.row)
+        entries.get(Random::new(0).below(number, stride as u64) as usize).map(|entry| entry.row())
     });
     let partition = Partition::balanced(comm, rows, &picks.sorted_unstable().collect_vec(), stride as f64)?;
 
@@ -148,4 +154,16 @@ fn to_owners<T: Scalar>(
     let arrived = comm.deliver(parcels)?.into_values();
     let batches = arrived.flat_map(|parcel| parcel.read().par_chunks(BATCH).map(<[_]>::to_vec).collect::<Vec<_>>());
     Ok((partition, batches.collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_places_survive_packing() {
+        let (row, column) = ((1 << 40) - 1, (1 << 40) - 2);
+        let (entry, place) = (Entry::new(row, column, 1.0), |it: Entry<f32>| (it.row(), it.column(), it.is_mirrored()));
+        assert_eq!([place(entry), place(entry.mirrored(2.0))], [(row, column, false), (column, row, true)]);
+    }
 }

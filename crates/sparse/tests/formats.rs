@@ -35,7 +35,7 @@ fn product<T: Scalar>(
         stream.download(&y).unwrap()
     });
     assert_eq!(bytemuck::cast_slice::<T, u8>(&first), bytemuck::cast_slice::<T, u8>(&second));
-    if !block.to_string().contains('/') && first.iter().all(|sum| sum.re().is_finite()) {
+    if !block.to_string().contains(['/', '-']) && first.iter().all(|sum| sum.re().is_finite()) {
         let targets = Targets::new(device, (0..a.rows() as u32).map(|row| 2 * row + 1).collect()).unwrap();
         let spread = device.upload(vec![T::one(); 2 * a.rows()]).unwrap();
         block.multiply_add(&stream, &x, &spread, &targets).unwrap();
@@ -104,6 +104,22 @@ proptest! {
             let a = matrix::<T>((rows, width), columns_of);
             prop_assert_eq!(&Format::ALL.map(|format| checked_storage(a.clone(), format))[3], "rows");
         });
+    }
+}
+
+#[test]
+fn shuffled_rows_are_sorted_in_every_format() {
+    let size = 300_007;
+    let columns_of = |row: usize| {
+        let own = row * 104_729 % size;
+        [own.wrapping_sub(9), own.wrapping_sub(1), own, own + 1, own + 9]
+            .into_iter()
+            .chain(row.is_multiple_of(99).then_some(row / 7))
+            .collect()
+    };
+    let a = matrix::<f64>((size, size), columns_of);
+    for format in Format::ALL {
+        assert!(checked_storage(a.clone(), format).starts_with(&format!("sorted-{}", format.name())));
     }
 }
 

@@ -54,6 +54,7 @@ fn the_format_follows_from_the_structure() {
         ("stencil27:40+stray", "diagonals/panels"),
         ("stencil7:30+blocks", "slices"),
         ("band:100000:20000", "panels"),
+        ("stencil27:70+permuted", "sorted-slices"),
         ("rmat:16", "panels"),
         ("band:100000:30", "rows"),
         ("rmat:8", "rows"),

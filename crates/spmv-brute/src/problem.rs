@@ -45,7 +45,7 @@ fn peak_memory<T>(source: &Source, ranks: usize, with_reference: bool) -> Memory
     let (entries, vectors) = (shape.nonzeros as f64 / ranks as f64, (shape.rows + shape.columns) as f64 / ranks as f64);
     let (copies, compact) = (if with_reference { 4.0 } else { 1.0 }, entries * (value + 4.0));
     let host = entries * (value + 8.0) + 3.0 * compact + vectors * (12.0 + value);
-    let sorting = if source.is_made_by_rows() { 0.0 } else { 2.0 * entries * (value + 16.0) };
+    let sorting = if source.is_made_by_rows() { 0.0 } else { 2.0 * entries * (value + 12.0) };
     let ceiling = compact.min(2.0 * crate::ceiling::LONGEST_COPY as f64);
     Memory { device: copies * compact + ceiling + vectors * (value + 4.0), host: host.max(sorting) }
 }

@@ -7,14 +7,14 @@ use std::ops::Range;
 use itertools::Itertools;
 use shakedown_backend::{Random, Scalar};
 
-use super::{Format, Role, TEAM, Tuning, diagonals, knob, lanes, panels, slices};
+use super::{Format, Role, TEAM, Tuning, diagonals, lanes, panels, slices};
 use crate::Csr;
 
 /// What it costs a GPU to fetch one 32-byte sector of x on its own.
 const SECTOR_COST: f64 = 26.0;
 /// What the sums through shared memory add to the bytes of these formats.
 const ROWS_OVERHEAD: f64 = 1.2;
-const PANELS_OVERHEAD: f64 = 1.15;
+const PANELS_OVERHEAD: f64 = 1.1;
 /// A stray entry also costs a sector of x, and a sector of y both ways.
 const STRAY_COST: f64 = 64.0;
 const SAMPLES: usize = 128;
@@ -63,34 +63,36 @@ pub(super) fn plan<T: Scalar>(matrix: &Csr<T, u32>, tuning: Tuning, role: Role, 
     let cost = |format| match format {
         Format::Diagonals => diagonal_plan.as_ref().and_then(|plan| {
             // Strays take a launch of their own, and a GPU thread takes a row's diagonals in turn.
-            let is_small = on_gpu && entries < knob("K_SMALL", 2e4) * tuning.processors as f64;
-            let pays = !is_small || (plan.strays == 0.0 && plan.offsets.len() <= 32);
+            let is_small = on_gpu && matrix.rows() < tuning.processors * diagonals::strip_rows::<T>();
+            let pays = !is_small || (plan.strays == 0.0 && plan.offsets.len() <= 12);
             (pays || !is_free)
                 .then(|| rows * plan.offsets.len() as f64 * value + entries * plan.strays * (value + STRAY_COST))
         }),
         Format::Slices => {
             // Each GPU thread has whole rows, so there must be many.
-            let fills_device =
-                !on_gpu || matrix.rows() >= tuning.processors * knob("K_FILL", 256.0) as usize * lanes::<T>();
+            let fills_device = !on_gpu || matrix.rows() >= tuning.processors * 256 * lanes::<T>();
             let padding = (fills_device || !is_free).then(|| slices::padding(matrix)).flatten()?;
             Some((entries * padding * (value + 2.0)).max(gathering))
         }
-        Format::Panels => {
-            Some(entries * (value + 4.0) * PANELS_OVERHEAD).filter(|&cost| !is_free || 1.1 * cost < gathering)
-        }
+        Format::Panels => Some(entries * (value + 4.0) * PANELS_OVERHEAD),
         Format::Rows => Some((entries * (value + 4.0) * ROWS_OVERHEAD).max(gathering)),
     };
     let candidates = Format::ALL.into_iter().filter(|&format| wanted.is_none_or(|wanted| wanted == format));
     let cheapest_first =
         candidates.filter_map(|format| Some((cost(format)?, format))).sorted_by(|a, b| a.0.total_cmp(&b.0));
     // These last checks read the whole matrix, so only a winner goes through them.
-    let confirm = |(_, format)| match format {
+    let confirm = |(cost, format): (f64, _)| match format {
         Format::Diagonals => {
             diagonal_plan.clone().filter(|plan| role == Role::Sets || plan.covers(matrix)).map(Plan::Diagonals)
         }
         Format::Slices => slices::suits(matrix, tuning, is_free).then_some(Plan::Slices),
         Format::Panels => {
-            panels::Plan::new(matrix, tuning).filter(|plan| !is_free || plan.fills_device).map(Plan::Panels)
+            let (saves_reads, is_large) = (gathering > 1.3 * cost, matrix.nonzeros() >= tuning.processors << 16);
+            // Narrow bands need a slot for nearly every entry.
+            let pays =
+                |plan: &panels::Plan| plan.fills_device && (saves_reads || 4 * plan.slots() <= matrix.nonzeros());
+            let plan = (saves_reads || is_large || !is_free).then(|| panels::Plan::new(matrix, tuning)).flatten();
+            plan.filter(|plan| !is_free || pays(plan)).map(Plan::Panels)
         }
         Format::Rows => Some(Plan::Rows),
     };

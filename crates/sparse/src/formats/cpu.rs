@@ -7,13 +7,13 @@ use shakedown_backend::{Buffer, Result, Scalar};
 use super::diagonals::{self, Diagonals};
 use super::panels::{GROUP, Offsets, Panels, SHARE, index_place, value_place};
 use super::slices::{self, Slices};
-use super::{Operands, PADDING, Rows, SparseKernels, Storage, TEAM, Tuning, knob};
+use super::{Operands, PADDING, Rows, SparseKernels, Storage, TEAM, Tuning};
 use crate::csr::pieces;
 
 impl SparseKernels for CpuStream {
     fn tuning(&self) -> Tuning {
         // Half of the smallest second-level cache of today's servers.
-        Tuning { interleave: false, processors: self.threads(), sum_bytes: (knob("K_CPU", 256.0) as usize) << 10 }
+        Tuning { interleave: false, processors: self.threads(), sum_bytes: 256 << 10 }
     }
 
     fn product<T: Scalar>(&self, Operands { block, x, y, targets }: Operands<T>) -> Result<()> {
@@ -94,7 +94,7 @@ fn by_slices<T: Scalar>(a: &Slices<T>, x: &[T], y: &mut [T]) {
 }
 
 fn by_panels<T: Scalar, O: Copy + Into<usize> + Sync>(a: &Panels<T>, offsets: &[O], x: &[T], y: &mut [T]) {
-    let (panels, rounds, bases, slots) = (&*a.panels.read(), &*a.rounds.read(), &*a.bases.read(), &*a.slots.read());
+    let (panels, bases, slots) = (&*a.panels.read(), &*a.bases.read(), &*a.slots.read());
     let (values, slot_ends) = (&*a.values.read(), &*a.slot_ends.read());
     // With room for every 16-bit slot, padding needs no test.
     let new_sums = || bytemuck::zeroed_vec::<T>(1 << 16);
@@ -102,8 +102,7 @@ fn by_panels<T: Scalar, O: Copy + Into<usize> + Sync>(a: &Panels<T>, offsets: &[
     parts.into_par_iter().zip(panels).for_each_init(new_sums, |sums, (y, panel)| {
         let sums = &mut sums[..1 << 16];
         sums[..panel.slots as usize].fill(T::zero());
-        let end = rounds[panel.first_round as usize..][..panel.rounds as usize].last();
-        for group in panel.groups[0] as usize..end.map_or(0, |&end| end as usize) {
+        for group in panel.groups[0] as usize..panel.groups[3] as usize {
             let (offsets, slots) = (&offsets[group * GROUP..][..GROUP], &slots[group * GROUP..][..GROUP]);
             let values = &values[group * GROUP..][..GROUP];
             let windows: [_; SHARE] = std::array::from_fn(|run| &x[bases[group * SHARE + run] as usize..]);

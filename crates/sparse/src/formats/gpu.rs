@@ -8,41 +8,28 @@ use shakedown_backend::{Buffer, Result, Scalar, kernel_source};
 use super::diagonals::{self, Diagonals, THREADS};
 use super::panels::{Offsets, Panels};
 use super::slices::{self, Slices};
-use super::{Operands, Rows, SparseKernels, Storage, TEAM, Tuning, knob};
+use super::{Operands, Rows, SparseKernels, Storage, TEAM, Tuning};
 
 static PRODUCTS: Source = kernel_source!("products.cu");
-
-static PDL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| knob("K_PDL", 1.0) > 0.0);
-static DIA: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| knob("K_DIA", 0.0) as usize);
 
 impl SparseKernels for GpuStream {
     fn tuning(&self) -> Tuning {
         // Some shared memory is left to the cache that x goes through.
         let limits = self.gpu().limits();
-        let sum_bytes = (limits.shared_bytes as f64 * knob("K_SHARED", 0.85)) as usize;
+        let sum_bytes = limits.shared_bytes * 17 / 20;
         Tuning { interleave: true, processors: limits.multiprocessors, sum_bytes }
     }
 
     fn product<T: Scalar>(&self, Operands { block, x, y, targets }: Operands<T>) -> Result<()> {
         let kernel = |name| self.gpu().kernel(&PRODUCTS, name, T::TYPE);
-        let grid = |blocks| Launch { overlaps: *PDL, ..Launch::blocks(blocks, THREADS) };
+        let grid = |blocks| Launch { overlaps: true, ..Launch::blocks(blocks, THREADS) };
         let (rows, targets) = (&block.rows, &targets);
         // SAFETY: the arguments are each kernel's. The storage was built for vectors of the lengths that `Operands` has
         // checked, and `diagonals` clamps its reads of x. Each awaits the previous kernel before it touches x or y.
         unsafe {
             match &block.storage {
                 Storage::Diagonals(Diagonals { offsets, values }) => self.launch(
-                    kernel(
-                        [
-                            c"diagonals",
-                            c"diagonals1",
-                            c"diagonals2",
-                            c"diagonals3",
-                            c"diagonals4",
-                            c"diagonals5",
-                            c"diagonals6",
-                        ][*DIA],
-                    )?,
+                    kernel(c"diagonals")?,
                     grid(rows.div_ceil(diagonals::strip_rows::<T>())),
                     [offsets, &offsets.len(), values, rows, &block.width, x, y, targets],
                 ),
@@ -53,7 +40,7 @@ impl SparseKernels for GpuStream {
                 ),
                 Storage::Panels(Panels {
                     threads,
-                    most_slots,
+                    most_sums,
                     panels,
                     rounds,
                     bases,
@@ -67,7 +54,7 @@ impl SparseKernels for GpuStream {
                         Offsets::Far(offsets) => (c"far_panels", offsets),
                     };
                     let launch =
-                        Launch { threads: *threads, shared_bytes: most_slots * size_of::<T>(), ..grid(panels.len()) };
+                        Launch { threads: *threads, shared_bytes: most_sums * size_of::<T>(), ..grid(panels.len()) };
                     self.launch(
                         kernel(name)?,
                         launch,

@@ -4,6 +4,7 @@ mod choice;
 mod cpu;
 mod diagonals;
 mod gpu;
+mod order;
 mod panels;
 mod rows;
 mod slices;
@@ -14,14 +15,10 @@ use choice::Plan;
 use diagonals::Diagonals;
 use panels::Panels;
 use rows::Rows;
-use shakedown_backend::{Backend, Buffer, Result, Scalar, Stream};
+use shakedown_backend::{Backend, Buffer, Error, Result, Scalar, Stream};
 use slices::Slices;
 
 use crate::Csr;
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
 
 /// The threads whose loads are adjacent. `kernels/products.cu` has the same.
 const TEAM: usize = 32;
@@ -71,6 +68,8 @@ pub struct Block<T> {
     rows: usize,
     width: usize,
     storage: Storage<T>,
+    /// Where the rows have been sorted: room for their sums, and the place there of each element of y.
+    order: Option<(Buffer<T>, Buffer<u32>)>,
     /// The entries that are off the diagonals, and their rows.
     rest: Option<(Box<Block<T>>, Targets)>,
     /// What a product reads of the storage.
@@ -110,7 +109,7 @@ impl Targets {
 pub enum Role {
     /// Only by [`Block::multiply`].
     Sets,
-    /// Also by [`Block::multiply_add`], which needs all entries in one format.
+    /// Also by [`Block::multiply_add`], which needs all entries in one format, and the rows in their own order.
     Adds,
 }
 
@@ -123,7 +122,8 @@ impl<T: Scalar> Block<T> {
         role: Role,
         wanted: Option<Format>,
     ) -> Result<Self> {
-        let mut rest = None;
+        let (sorted, order) = if role == Role::Sets { order::restored(matrix)? } else { None }.unzip();
+        let (matrix, mut rest) = (sorted.as_ref().unwrap_or(matrix), None);
         let storage = match choice::plan(matrix, tuning, role, wanted) {
             Plan::Diagonals(plan) => {
                 let (diagonals, off_diagonals) = Diagonals::new(backend, matrix, plan, tuning)?;
@@ -143,8 +143,12 @@ impl<T: Scalar> Block<T> {
             Storage::Panels(stored) => stored.bytes(),
             Storage::Rows(stored) => stored.bytes(),
         };
-        let bytes = own_bytes + rest.as_ref().map_or(0, |(rest, targets)| rest.bytes + targets.rows.bytes());
-        Ok(Self { rows: matrix.rows(), width: matrix.width, storage, rest, bytes })
+        let order =
+            order.map(|places| Ok::<_, Error>((backend.alloc(places.len())?, backend.upload(places)?))).transpose()?;
+        let bytes = own_bytes
+            + order.as_ref().map_or(0, |(sums, places)| 2 * sums.bytes() + places.bytes())
+            + rest.as_ref().map_or(0, |(rest, targets)| rest.bytes + targets.rows.bytes());
+        Ok(Self { rows: matrix.rows(), width: matrix.width, storage, order, rest, bytes })
     }
 
     pub fn format(&self) -> Format {
@@ -164,8 +168,10 @@ impl<T: Scalar> Block<T> {
     /// y = Ax. Two products of one block must not run at the same time.
     pub fn multiply(&self, stream: &impl SparseKernels, x: &Buffer<T>, y: &Buffer<T>) -> Result<()> {
         assert_eq!((y.len(), x.len()), (self.rows, self.width), "the vectors do not fit the matrix");
-        stream.product(Operands { block: self, x, y, targets: None })?;
-        self.rest.iter().try_for_each(|(rest, targets)| rest.multiply_add(stream, x, y, targets))
+        let sums = self.order.as_ref().map_or(y, |(sums, _)| sums);
+        stream.product(Operands { block: self, x, y: sums, targets: None })?;
+        self.rest.iter().try_for_each(|(rest, targets)| rest.multiply_add(stream, x, sums, targets))?;
+        self.order.iter().try_for_each(|(sums, places)| stream.gather(sums, places, y))
     }
 
     /// Adds row i of Ax to the element of y that is target i.
@@ -177,14 +183,14 @@ impl<T: Scalar> Block<T> {
         targets: &Targets,
     ) -> Result<()> {
         assert_eq!((targets.rows.len(), x.len()), (self.rows, self.width), "the vectors do not fit the matrix");
-        assert!(targets.reach <= y.len() && self.rest.is_none());
+        assert!(targets.reach <= y.len() && self.rest.is_none() && self.order.is_none());
         stream.product(Operands { block: self, x, y, targets: Some(&targets.rows) })
     }
 }
 
 impl<T: Scalar> Display for Block<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.format().name())?;
+        write!(f, "{}{}", if self.order.is_some() { "sorted-" } else { "" }, self.format().name())?;
         self.rest.iter().try_for_each(|(rest, _)| write!(f, "/{rest}"))
     }
 }

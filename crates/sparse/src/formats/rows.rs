@@ -19,7 +19,7 @@ pub(super) struct Tile {
     pub rows: u32,
     pub piece: u32,
     pub pieces: u32,
-    unused: u32,
+    longest_row: u32,
 }
 
 #[derive(Clone)]
@@ -45,6 +45,7 @@ impl<T: Scalar> Rows<T> {
                 .iter_mut()
                 .zip(&candidates[..rows])
                 .for_each(|(own, end)| *own = (end - start).min(TILE) as u16);
+            let longest_row = (first..first + rows).map(|row| matrix.row(row).0.len()).max().unwrap_or(0);
             let entries = candidates[rows - 1] - start;
             tiles.extend(ranges(entries.max(1), TILE).enumerate().map(|(piece, within)| Tile {
                 first_entry: start + within.start,
@@ -53,7 +54,7 @@ impl<T: Scalar> Rows<T> {
                 rows: if piece == 0 { rows as u32 } else { 0 },
                 piece: piece as u32,
                 pieces: entries.div_ceil(TILE).max(1) as u32,
-                unused: 0,
+                longest_row: longest_row.min(TILE) as u32,
             }));
             first += rows;
         }

@@ -102,7 +102,7 @@ impl MarketFile {
         self.expand(scanned, counts)
             .into_iter()
             .flatten()
-            .for_each(|entry| vector[entry.row + entry.column()] += entry.value);
+            .for_each(|entry| vector[entry.row() + entry.column()] += entry.value);
         Ok(vector)
     }
 
@@ -169,7 +169,7 @@ impl MarketFile {
                 entries.retain(|&Entry { value, .. }| !value.is_zero());
             }
             if header.symmetry != Symmetry::General {
-                let off_diagonal = entries.iter().filter(|entry| entry.row != entry.column());
+                let off_diagonal = entries.iter().filter(|entry| entry.row() != entry.column());
                 let images =
                     off_diagonal.filter_map(|entry| Some(entry.mirrored(header.symmetry.mirror(entry.value)?)));
                 entries.extend(images.collect_vec());
@@ -190,7 +190,7 @@ fn counts<T>(scanned: &[Scanned<T>]) -> Vec<(usize, usize)> {
 }
 
 fn add_repeat<T: Scalar>(kept: &mut Entry<T>, repeat: Entry<T>) -> Result<(), String> {
-    let (i, j, sum) = (kept.row + 1, kept.column() + 1, kept.value + repeat.value);
+    let (i, j, sum) = (kept.row() + 1, kept.column() + 1, kept.value + repeat.value);
     kept.value = sum;
     if kept.is_mirrored() != repeat.is_mirrored() {
         Err(format!(

@@ -22,6 +22,8 @@ use crate::csr::{joined, running_totals};
 
 /// The entries that a thread takes of a group. `kernels/products.cu` has the same.
 pub(super) const SHARE: usize = 4;
+/// The slots that a kernel adds up beforehand, for long rows. It has the same.
+const CHUNK: usize = 16;
 pub(super) const GROUP: usize = SHARE * TEAM;
 
 /// A group is SHARE runs of TEAM entries, each run with a base column. A thread has one entry of every run, side by side.
@@ -40,10 +42,11 @@ pub(super) struct Panel {
     pub first_row: u32,
     pub rows: u32,
     pub slots: u32,
+    pub has_long_rows: u32,
     pub rounds: u32,
     pub first_round: u32,
-    /// Where its first round starts and ends, and where its second ends, which a kernel needs at once.
-    pub groups: [u32; 3],
+    /// Where its first round starts and ends, and where its second and its last end.
+    pub groups: [u32; 4],
 }
 
 /// Columns from their run's base.
@@ -56,7 +59,8 @@ pub(super) enum Offsets {
 #[derive(Clone)]
 pub(super) struct Panels<T> {
     pub threads: usize,
-    pub most_slots: usize,
+    /// The room that a block needs for its sums.
+    pub most_sums: usize,
     pub panels: Buffer<Panel>,
     /// The group at which each round ends.
     pub rounds: Buffer<u32>,
@@ -94,9 +98,15 @@ impl<T: Scalar> Panels<T> {
                 first_row: rows.start as u32,
                 rows: rows.len() as u32,
                 slots: panel.slot_ends.last().copied().unwrap_or(0).into(),
+                has_long_rows: panel
+                    .slot_ends
+                    .iter()
+                    .scan(0, |start, &end| Some(end - std::mem::replace(start, end)))
+                    .any(|slots| usize::from(slots) > 4 * CHUNK)
+                    .into(),
                 rounds: ends.len() as u32,
                 first_round: rounds.len() as u32,
-                groups: [first_group as u32, end_of(0), end_of(1)],
+                groups: [first_group as u32, end_of(0), end_of(1), (first_group + panel.slots.len() / GROUP) as u32],
             });
             rounds.extend(ends);
         }
@@ -109,7 +119,11 @@ impl<T: Scalar> Panels<T> {
         }
         Ok(Self {
             threads: plan.round / SHARE,
-            most_slots: panels.iter().map(|panel| panel.slots as usize).max().unwrap_or(0),
+            most_sums: panels
+                .iter()
+                .map(|panel| (panel.slots + panel.has_long_rows * panel.slots / CHUNK as u32) as usize)
+                .max()
+                .unwrap_or(0),
             panels: backend.upload(panels)?,
             rounds: backend.upload(rounds)?,
             bases: upload(backend, &dealt, |panel| &panel.bases)?,

@@ -8,7 +8,7 @@ use shakedown_backend::Scalar;
 use super::{GROUP, SHARE};
 use crate::Csr;
 use crate::csr::ROWS_A_TASK;
-use crate::formats::{PADDING, TEAM, Tuning, knob};
+use crate::formats::{PADDING, TEAM, Tuning};
 
 pub(in crate::formats) struct Plan {
     pub panels: Vec<Range<usize>>,
@@ -31,6 +31,10 @@ pub(super) fn window<T>(matrix: &Csr<T, u32>, rows: Range<usize>) -> Range<usize
 }
 
 impl Plan {
+    pub fn slots(&self) -> usize {
+        self.row_slots.par_iter().map(|&slots| usize::from(slots)).sum()
+    }
+
     /// `None` where the entries are too far apart for offsets of 16 bits.
     pub fn new<T: Scalar>(matrix: &Csr<T, u32>, tuning: Tuning) -> Option<Self> {
         let whole = Self::cut(matrix, tuning, 1);
@@ -38,42 +42,42 @@ impl Plan {
         let spacing = columns as f64 / matrix.nonzeros() as f64;
         if spacing * (2 * TEAM) as f64 > PADDING.into() {
             return None;
-        } else if spacing > knob("K_NEAR", 1.0) {
-            return Some(whole);
         }
-        // Dense panels can be shorter, and with two at once, one's loads overlap with the other's start and end.
-        let residents = knob("K_RES", 2.0) as usize;
-        Some(Self { is_near: true, ..if tuning.interleave { Self::cut(matrix, tuning, residents) } else { whole } })
+        // With two panels at once, one's loads overlap with the other's start and end. But they are half as tall, which
+        // costs reads of x unless they are dense.
+        let is_near = spacing <= 1.0;
+        let halved = (tuning.interleave && is_near).then(|| Self::cut(matrix, tuning, 2));
+        Some(Self { is_near, ..halved.filter(|halved| halved.fills_device).unwrap_or(whole) })
     }
 
     /// For `residents` panels at once on each processor.
     fn cut<T: Scalar>(matrix: &Csr<T, u32>, tuning: Tuning, residents: usize) -> Self {
-        let threads = (if size_of::<T>() <= 8 { knob("K_TH", 1024.0) as usize } else { 512 }) / residents;
+        // `PANEL_THREADS` in the kernel is the same.
+        let threads = (if size_of::<T>() <= 8 { 1024 } else { 512 }) / residents;
         let capacity = (tuning.sum_bytes / residents / size_of::<T>()).min(PADDING.into());
         let round =
             if tuning.interleave { (threads * SHARE).min(capacity / 2 / GROUP * GROUP).max(GROUP) } else { GROUP };
-        let (at_once, work) =
-            (tuning.processors * residents * knob("K_MORE", 1.0) as usize, matrix.nonzeros() + matrix.rows());
+        let (at_once, work) = (tuning.processors * residents, matrix.nonzeros() + matrix.rows());
         let (mut waves, mut tries) = (1, 0);
         loop {
             let count = waves * at_once;
             let row_slots = row_slots(matrix, round, matrix.nonzeros().div_ceil(count * round), tuning.interleave);
             let (panels, is_even) = cut_rows(matrix, &row_slots, work.div_ceil(count), capacity);
             tries += 1;
+            let heaviest = panels.iter().map(|rows| matrix.span(rows.clone()).len()).max().unwrap_or(0);
+            let fills_device = !tuning.interleave || (heaviest * at_once <= 2 * work && work >= at_once * round);
+            let plan = Self { panels, row_slots, capacity, round, is_near: false, fills_device };
             if is_even || tries == 4 {
-                let heaviest = panels.iter().map(|rows| matrix.span(rows.clone()).len()).max().unwrap_or(0);
-                let fills_device = !tuning.interleave || (heaviest * at_once <= 2 * work && work >= at_once * round);
-                return Self { panels, row_slots, capacity, round, is_near: false, fills_device };
+                return plan;
             }
-            let slots: usize = row_slots.par_iter().map(|&slots| usize::from(slots)).sum();
-            waves = (waves + 1).max((slots + slots / 50).div_ceil(capacity * at_once));
+            waves = (waves + 1).max((plan.slots() * 51 / 50).div_ceil(capacity * at_once));
         }
     }
 }
 
 /// Enough for each row to keep up with the `rounds` of its panel, so that few entries have to wait for a later one.
 fn row_slots<T: Scalar>(matrix: &Csr<T, u32>, round: usize, rounds: usize, keeps_runs: bool) -> Vec<u16> {
-    let slack = knob("K_SLACK", 1.5) as f32;
+    const SLACK: f32 = 1.5;
     let rounds_a_column = matrix.nonzeros() as f32 / matrix.width as f32 / round as f32;
     let of_row = |row: usize| {
         let columns @ ([first, .., last] | [first @ last]) = matrix.row(row).0 else { return 0 };
@@ -81,7 +85,7 @@ fn row_slots<T: Scalar>(matrix: &Csr<T, u32>, round: usize, rounds: usize, keeps
         // Adjacent columns share a read of x only if they are in one round.
         let runs = 1 + columns.windows(2).filter(|pair| pair[1] - pair[0] > 1).count();
         let run = if keeps_runs { (columns.len() + runs / 2) / runs } else { 1 };
-        ((columns.len() as f32 * slack / crossed).ceil() as usize).max(run).min(columns.len()).min(round) as u16
+        ((columns.len() as f32 * SLACK / crossed).ceil() as usize).max(run).min(columns.len()).min(round) as u16
     };
     (0..matrix.rows()).into_par_iter().with_min_len(ROWS_A_TASK).map(of_row).collect()
 }

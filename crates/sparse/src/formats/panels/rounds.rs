@@ -76,11 +76,13 @@ pub(super) fn deal<T: Scalar, O: Offset>(matrix: &Csr<T, u32>, rows: Range<usize
         let may_grow = fresh.len() + old <= plan.round || old > plan.round / 2;
         while out.len < end {
             let Some(entry) = (if old > 0 { waiting.pop_front() } else { fresh.next() }) else { break };
+            // One that waited again would be too far from its neighbours for a near offset.
+            let is_straggling = old > 0 && plan.is_near && spare > plan.round / 4;
             old = old.saturating_sub(1);
             let row = &mut usage[entry.row as usize];
             let taken = if row.round == round { row.taken } else { 0 };
             let grows = taken == row.slots;
-            if (!grows || (may_grow && spare > 0)) && out.push(entry, taken, end) {
+            if (!grows || (may_grow && spare > 0) || is_straggling) && out.push(entry, taken, end) {
                 *row = Usage { round, taken: taken + 1, slots: row.slots + u16::from(grows) };
                 spare -= usize::from(grows);
             } else {
