@@ -66,15 +66,38 @@ KERNEL void __launch_bounds__(THREADS)
   const u32 first_row = blockIdx.x * THREADS * LANES + threadIdx.x, last_column = width - 1;
   values += blockIdx.x * count * THREADS + threadIdx.x;
   T sums[LANES] = {};
-  await_previous_kernel();
-#pragma unroll 4
-  for (int d = 0; d < (int)count; d++) {
-    const Lanes a = values[d * THREADS];
+  // Loading x whatever the value is keeps both loads in flight together. A negative column wraps, and is clamped.
+  const auto element = [&](int d, int lane) { return x[min(first_row + (u32)offsets[d] + lane * THREADS, last_column)]; };
+  if constexpr (LANES == 4) {
+    // With four reads of x for each load of values, those must be asked for well ahead to keep the memory busy.
+    constexpr int DEPTH = 7;
+    Lanes ahead[DEPTH];
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane++) {
-      // Loading x whatever the value is keeps both loads in flight together. A negative column wraps, and is clamped.
-      const T element = x[min(first_row + lane * THREADS + (u32)offsets[d], last_column)];
-      sums[lane] = sums[lane] + a.at[lane] * (is_padding(a.at[lane]) ? T{} : element);
+    for (int i = 0; i < DEPTH; i++)
+      if (i < (int)count) ahead[i] = read_once(values + i * THREADS);
+    await_previous_kernel();
+    for (int first = 0; first < (int)count; first += DEPTH) {
+      T elements[DEPTH][LANES];
+#pragma unroll
+      for (int i = 0; i < DEPTH * LANES; i++) elements[i / LANES][i % LANES] = element(min(first + i / LANES, (int)count - 1), i % LANES);
+#pragma unroll
+      for (int i = 0; i < DEPTH; i++) {
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++)
+          if (first + i < (int)count && !is_padding(ahead[i].at[lane])) sums[lane] = sums[lane] + ahead[i].at[lane] * elements[i][lane];
+        if (first + DEPTH + i < (int)count) ahead[i] = read_once(values + (first + DEPTH + i) * THREADS);
+      }
+    }
+  } else {
+    await_previous_kernel();
+#pragma unroll 4
+    for (int d = 0; d < (int)count; d++) {
+      const Lanes a = values[d * THREADS];
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) {
+        const T used = element(d, lane);
+        sums[lane] = sums[lane] + a.at[lane] * (is_padding(a.at[lane]) ? T{} : used);
+      }
     }
   }
 #pragma unroll
@@ -121,21 +144,25 @@ KERNEL void __launch_bounds__(THREADS)
 }
 
 struct alignas(8) Panel {
-  u32 first_row, rows, slots, has_long_rows, rounds, first_round, first_group, second_group, third_group, end_group;
+  u32 first_row, rows, slots, has_long_rows, first_group, end_group;
 };
 
 // What one thread takes of a group, which is a team's part of a round.
 constexpr int SHARE = 4;
-template <class Offset> struct Share {
-  bool exists;
+template <class Offset> struct Columns {
   Packed<u32, SHARE> bases;
   Packed<Offset, SHARE> offsets;
+};
+struct Terms {
   Packed<u16, SHARE> slots;
   Lanes values[SHARE / LANES];
 };
+struct Elements {
+  T at[SHARE];
+};
 
 #define PANEL_ARRAYS(Offset) \
-  const Panel *__restrict__ panels, const u32 *__restrict__ rounds, const Packed<u32, SHARE> *__restrict__ bases, \
+  const Panel *__restrict__ panels, const Packed<u32, SHARE> *__restrict__ bases, \
       const Packed<Offset, SHARE> *__restrict__ offsets, const Packed<u16, SHARE> *__restrict__ slots, \
       const Lanes *__restrict__ values, const u16 *__restrict__ slot_ends
 
@@ -145,38 +172,52 @@ template <class Offset> INLINE void by_panels(PANEL_ARRAYS(Offset), VECTORS) {
   T *sums = (T *)room;
   let_next_kernel_start();
   const Panel panel = panels[blockIdx.x];
-  const auto load = [&](u32 first_group, u32 end_group) {
-    Share<Offset> share;
-    const u64 group = first_group + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
-    if ((share.exists = group < end_group)) {
-      share.offsets = read_once(offsets + group * TEAM + member), share.bases = bases[group];
-      share.slots = read_once(slots + group * TEAM + member);
-#pragma unroll
-      for (int i = 0; i < SHARE / LANES; i++)
-        share.values[i] = read_once(values + (group * (SHARE / LANES) + i) * TEAM + member);
-    }
-    return share;
+  const u32 teams = blockDim.x / TEAM, member = threadIdx.x % TEAM;
+  const auto columns_of = [&](u64 group) {
+    Columns<Offset> columns;
+    if (group < panel.end_group) columns.offsets = read_once(offsets + group * TEAM + member), columns.bases = bases[group];
+    return columns;
   };
-  Share<Offset> next = load(panel.first_group, panel.second_group);
-  u32 start = panel.second_group, end = panel.third_group;
+  const auto terms_of = [&](u64 group) {
+    Terms terms;
+    if (group < panel.end_group) {
+      terms.slots = read_once(slots + group * TEAM + member);
+#pragma unroll
+      for (int i = 0; i < SHARE / LANES; i++) terms.values[i] = read_once(values + (group * (SHARE / LANES) + i) * TEAM + member);
+    }
+    return terms;
+  };
+  const auto gather = [&](u32 group, const Columns<Offset> &columns) {
+    Elements elements;
+#pragma unroll
+    for (int i = 0; i < SHARE; i++)
+      if (group < panel.end_group) elements.at[i] = x[columns.bases[i] + columns.offsets[i]];
+    return elements;
+  };
+  const auto add = [&](u32 group, const Terms &terms, const Elements &elements) {
+    T sum[SHARE];
+    __syncthreads();
+    if (group >= panel.end_group) return;
+#pragma unroll
+    for (int i = 0; i < SHARE; i++)
+      if (terms.slots[i] != PADDING) sum[i] = sums[terms.slots[i]];
+#pragma unroll
+    for (int i = 0; i < SHARE; i++)
+      if (terms.slots[i] != PADDING) sums[terms.slots[i]] = sum[i] + terms.values[i / LANES].at[i % LANES] * elements.at[i];
+  };
+
+  const u32 team = threadIdx.x / TEAM;
+  Columns<Offset> columns = columns_of(panel.first_group + team);
+  Terms terms = terms_of(panel.first_group + team);
   for (u32 i = threadIdx.x; i < panel.slots; i += blockDim.x) sums[i] = T{};
   await_previous_kernel();
-  for (u32 round = 0; round < panel.rounds; round++) {
-    const Share<Offset> share = next;
-    T element[SHARE], sum[SHARE];
-#pragma unroll
-    for (int i = 0; i < SHARE; i++)
-      if (share.exists) element[i] = x[share.bases[i] + share.offsets[i]];
-    next = load(start, end);
-    start = end, end = round + 2 < panel.rounds ? rounds[panel.first_round + round + 2] : 0;
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < SHARE; i++)
-      if (share.exists && share.slots[i] != PADDING) sum[i] = sums[share.slots[i]];
-#pragma unroll
-    for (int i = 0; i < SHARE; i++)
-      if (share.exists && share.slots[i] != PADDING)
-        sums[share.slots[i]] = sum[i] + share.values[i / LANES].at[i % LANES] * element[i];
+  for (u32 round = panel.first_group; round < panel.end_group; round += teams) {
+    const u32 group = round + team;
+    const Elements elements = gather(group, columns);
+    columns = columns_of(group + teams);
+    const Terms next = terms_of(group + teams);
+    add(group, terms, elements);
+    terms = next;
   }
   __syncthreads();
   T *chunks = panel.has_long_rows ? sums + panel.slots : nullptr;
@@ -202,11 +243,11 @@ template <class Offset> INLINE void by_panels(PANEL_ARRAYS(Offset), VECTORS) {
 constexpr int PANEL_THREADS = sizeof(T) <= 8 ? 1024 : 512;
 
 KERNEL void __launch_bounds__(PANEL_THREADS) near_panels(PANEL_ARRAYS(u8), VECTORS) {
-  by_panels<u8>(panels, rounds, bases, offsets, slots, values, slot_ends, x, y, targets);
+  by_panels<u8>(panels, bases, offsets, slots, values, slot_ends, x, y, targets);
 }
 
 KERNEL void __launch_bounds__(PANEL_THREADS) far_panels(PANEL_ARRAYS(u16), VECTORS) {
-  by_panels<u16>(panels, rounds, bases, offsets, slots, values, slot_ends, x, y, targets);
+  by_panels<u16>(panels, bases, offsets, slots, values, slot_ends, x, y, targets);
 }
 
 constexpr int TILE = 1024;

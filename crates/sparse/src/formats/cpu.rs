@@ -102,7 +102,7 @@ fn by_panels<T: Scalar, O: Copy + Into<usize> + Sync>(a: &Panels<T>, offsets: &[
     parts.into_par_iter().zip(panels).for_each_init(new_sums, |sums, (y, panel)| {
         let sums = &mut sums[..1 << 16];
         sums[..panel.slots as usize].fill(T::zero());
-        for group in panel.groups[0] as usize..panel.groups[3] as usize {
+        for group in panel.first_group as usize..panel.end_group as usize {
             let (offsets, slots) = (&offsets[group * GROUP..][..GROUP], &slots[group * GROUP..][..GROUP]);
             let values = &values[group * GROUP..][..GROUP];
             let windows: [_; SHARE] = std::array::from_fn(|run| &x[bases[group * SHARE + run] as usize..]);

@@ -38,17 +38,7 @@ impl SparseKernels for GpuStream {
                     grid(rows.div_ceil(slices::slice_rows::<T>() * THREADS / TEAM)),
                     [starts, bases, offsets, values, rows, x, y, targets],
                 ),
-                Storage::Panels(Panels {
-                    threads,
-                    most_sums,
-                    panels,
-                    rounds,
-                    bases,
-                    offsets,
-                    slots,
-                    values,
-                    slot_ends,
-                }) => {
+                Storage::Panels(Panels { threads, most_sums, panels, bases, offsets, slots, values, slot_ends }) => {
                     let (name, offsets): (_, &dyn Argument) = match offsets {
                         Offsets::Near(offsets) => (c"near_panels", offsets),
                         Offsets::Far(offsets) => (c"far_panels", offsets),
@@ -58,7 +48,7 @@ impl SparseKernels for GpuStream {
                     self.launch(
                         kernel(name)?,
                         launch,
-                        [panels, rounds, bases, offsets, slots, values, slot_ends, x, y, targets],
+                        [panels, bases, offsets, slots, values, slot_ends, x, y, targets],
                     )
                 }
                 Storage::Rows(Rows { tiles, ends, columns, values, partials, arrivals }) => self.launch(

@@ -4,10 +4,12 @@
 //! almost in order, and the scattering moves to the row sums, which fit in a GPU's shared memory or a core's cache.
 //!
 //! A panel's entries are dealt into rounds, in which no two add to the same slot. A long row has several slots, which
-//! are added up at the end. A round is made of groups, one for each team of threads.
+//! are added up at the end. A round is made of groups, one for each team of threads, and only the last is short.
 
 mod plan;
 mod rounds;
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
@@ -43,10 +45,8 @@ pub(super) struct Panel {
     pub rows: u32,
     pub slots: u32,
     pub has_long_rows: u32,
-    pub rounds: u32,
-    pub first_round: u32,
-    /// Where its first round starts and ends, and where its second and its last end.
-    pub groups: [u32; 4],
+    pub first_group: u32,
+    pub end_group: u32,
 }
 
 /// Columns from their run's base.
@@ -62,8 +62,6 @@ pub(super) struct Panels<T> {
     /// The room that a block needs for its sums.
     pub most_sums: usize,
     pub panels: Buffer<Panel>,
-    /// The group at which each round ends.
-    pub rounds: Buffer<u32>,
     pub bases: Buffer<u32>,
     pub offsets: Offsets,
     pub slots: Buffer<u16>,
@@ -90,26 +88,19 @@ impl<T: Scalar> Panels<T> {
         let dealt: Vec<Dealt<T, O>> =
             plan.panels.par_iter().with_max_len(1).map(|rows| rounds::deal(matrix, rows.clone(), &plan)).collect();
         let first_groups = running_totals(dealt.iter().map(|panel| panel.slots.len() / GROUP));
-        let (mut panels, mut rounds) = (Vec::new(), Vec::new());
-        for ((rows, panel), first_group) in plan.panels.iter().zip(&dealt).zip(first_groups) {
-            let ends = panel.round_ends.iter().map(|end| (first_group + end) as u32).collect_vec();
-            let end_of = |round: usize| ends.get(round).copied().unwrap_or(0);
-            panels.push(Panel {
+        let describe = |((rows, panel), groups): ((&Range<usize>, &Dealt<T, O>), &[usize])| {
+            let mut row_slots =
+                [0].iter().chain(&panel.slot_ends).tuple_windows().map(|(start, end)| usize::from(end - start));
+            Panel {
                 first_row: rows.start as u32,
                 rows: rows.len() as u32,
                 slots: panel.slot_ends.last().copied().unwrap_or(0).into(),
-                has_long_rows: panel
-                    .slot_ends
-                    .iter()
-                    .scan(0, |start, &end| Some(end - std::mem::replace(start, end)))
-                    .any(|slots| usize::from(slots) > 4 * CHUNK)
-                    .into(),
-                rounds: ends.len() as u32,
-                first_round: rounds.len() as u32,
-                groups: [first_group as u32, end_of(0), end_of(1), (first_group + panel.slots.len() / GROUP) as u32],
-            });
-            rounds.extend(ends);
-        }
+                has_long_rows: row_slots.any(|slots| slots > 4 * CHUNK).into(),
+                first_group: groups[0] as u32,
+                end_group: groups[1] as u32,
+            }
+        };
+        let panels = plan.panels.iter().zip(&dealt).zip(first_groups.windows(2)).map(describe).collect_vec();
         fn upload<P, V: Pod + Send + Sync>(
             backend: &impl Backend,
             panels: &[P],
@@ -125,7 +116,6 @@ impl<T: Scalar> Panels<T> {
                 .max()
                 .unwrap_or(0),
             panels: backend.upload(panels)?,
-            rounds: backend.upload(rounds)?,
             bases: upload(backend, &dealt, |panel| &panel.bases)?,
             offsets: wrap(upload(backend, &dealt, |panel| &panel.offsets)?),
             slots: upload(backend, &dealt, |panel| &panel.slots)?,

@@ -58,11 +58,13 @@ impl Plan {
         let round =
             if tuning.interleave { (threads * SHARE).min(capacity / 2 / GROUP * GROUP).max(GROUP) } else { GROUP };
         let (at_once, work) = (tuning.processors * residents, matrix.nonzeros() + matrix.rows());
+        // Slots that rows can take as they need them, so that the last entries fit in one round.
+        let spare = (round / 2).min(capacity / 8);
         let (mut waves, mut tries) = (1, 0);
         loop {
             let count = waves * at_once;
             let row_slots = row_slots(matrix, round, matrix.nonzeros().div_ceil(count * round), tuning.interleave);
-            let (panels, is_even) = cut_rows(matrix, &row_slots, work.div_ceil(count), capacity);
+            let (panels, is_even) = cut_rows(matrix, &row_slots, work.div_ceil(count), capacity - spare);
             tries += 1;
             let heaviest = panels.iter().map(|rows| matrix.span(rows.clone()).len()).max().unwrap_or(0);
             let fills_device = !tuning.interleave || (heaviest * at_once <= 2 * work && work >= at_once * round);
@@ -70,7 +72,7 @@ impl Plan {
             if is_even || tries == 4 {
                 return plan;
             }
-            waves = (waves + 1).max((plan.slots() * 51 / 50).div_ceil(capacity * at_once));
+            waves = (waves + 1).max((plan.slots() * 51 / 50).div_ceil((capacity - spare) * at_once));
         }
     }
 }

@@ -16,9 +16,8 @@ pub(super) trait Offset: Pod + Send + Sync + Into<usize> + TryFrom<u32> {}
 impl Offset for u8 {}
 impl Offset for u16 {}
 
-/// One panel's part of each array of [`super::Panels`]. Groups are counted from its own first.
+/// One panel's part of each array of [`super::Panels`].
 pub(super) struct Dealt<T, O> {
-    pub round_ends: Vec<usize>,
     pub bases: Vec<u32>,
     pub offsets: Vec<O>,
     pub slots: Vec<u16>,
@@ -69,9 +68,10 @@ pub(super) fn deal<T: Scalar, O: Offset>(matrix: &Csr<T, u32>, rows: Range<usize
     let mut spare = plan.capacity - usage.iter().map(|row| usize::from(row.slots)).sum::<usize>();
     let mut out = Writer::with_capacity(sorted.len() + sorted.len() / 32 + GROUP, bucket_mask);
     // Entries whose rows were busy. They stay in the order of their buckets.
-    let (mut fresh, mut waiting, mut round_ends) = (sorted.into_iter(), VecDeque::new(), Vec::new());
+    let (mut fresh, mut waiting) = (sorted.into_iter(), VecDeque::new());
     while fresh.len() + waiting.len() > 0 {
-        let (round, end, mut old) = (round_ends.len() as u32, out.len + plan.round, waiting.len());
+        out.pad_to(out.len.next_multiple_of(plan.round));
+        let (round, end, mut old) = ((out.len / plan.round) as u32, out.len + plan.round, waiting.len());
         // A spare slot is cheaper than more rounds at the end, or than a long queue.
         let may_grow = fresh.len() + old <= plan.round || old > plan.round / 2;
         while out.len < end {
@@ -90,8 +90,6 @@ pub(super) fn deal<T: Scalar, O: Offset>(matrix: &Csr<T, u32>, rows: Range<usize
             }
         }
         waiting.rotate_left(old);
-        out.len = out.len.next_multiple_of(GROUP);
-        round_ends.push(out.len / GROUP);
     }
     let slot_ends: Vec<_> =
         usage.iter().scan(0, |end, row| Some(*end + row.slots).inspect(|&next| *end = next)).collect();
@@ -99,7 +97,7 @@ pub(super) fn deal<T: Scalar, O: Offset>(matrix: &Csr<T, u32>, rows: Range<usize
     for (slot, row) in slots.iter_mut().zip(rows).filter(|(slot, row)| **slot != PADDING && *row > 0) {
         *slot += slot_ends[row as usize - 1];
     }
-    Dealt { round_ends, bases, offsets, slots, values, slot_ends }
+    Dealt { bases, offsets, slots, values, slot_ends }
 }
 
 /// Lays entries out in groups. Until all rows' slots are known, `slots` counts within each entry's row.
@@ -127,7 +125,7 @@ impl<T: Scalar, O: Offset> Writer<T, O> {
             if self.len == end {
                 return false;
             } else if self.len == self.slots.len() {
-                self.add_group();
+                self.make_room(self.len + GROUP);
             }
             let (group, run, member) = (self.len / GROUP * GROUP, self.len % GROUP / TEAM, self.len % TEAM);
             if member == 0 {
@@ -145,9 +143,13 @@ impl<T: Scalar, O: Offset> Writer<T, O> {
         }
     }
 
+    fn pad_to(&mut self, len: usize) {
+        self.make_room(len);
+        self.len = len;
+    }
+
     /// Padding reads x at its run's base, which is always a column, and adds to no slot.
-    fn add_group(&mut self) {
-        let len = self.len + GROUP;
+    fn make_room(&mut self, len: usize) {
         self.bases.resize(len / TEAM, 0);
         self.offsets.resize(len, O::zeroed());
         self.slots.resize(len, PADDING);
@@ -179,12 +181,10 @@ mod tests {
             let matrix = Csr::from_rows((rows, rows + (1 << reach)), entries_of).unwrap();
             let plan = Plan::new(&matrix, Tuning { interleave: true, processors: 2, sum_bytes: 16 << 10 }).unwrap();
             for rows in &plan.panels {
-                let Dealt { round_ends, slots, slot_ends, .. } = deal::<f64, u8>(&matrix, rows.clone(), &plan);
-                let used = |groups: Range<usize>| slots[groups.start * GROUP..groups.end * GROUP].iter().filter(|&&slot| slot != PADDING);
-                for (start, end) in [0].into_iter().chain(round_ends).tuple_windows() {
-                    prop_assert!((end - start) * GROUP <= plan.round && used(start..end).all_unique());
-                }
-                prop_assert_eq!(used(0..slots.len() / GROUP).count(), matrix.span(rows.clone()).len());
+                let Dealt { slots, slot_ends, .. } = deal::<f64, u8>(&matrix, rows.clone(), &plan);
+                let is_used = |slot: &&u16| **slot != PADDING;
+                prop_assert!(slots.chunks(plan.round).all(|round| round.iter().filter(is_used).all_unique()));
+                prop_assert_eq!(slots.iter().filter(is_used).count(), matrix.span(rows.clone()).len());
                 prop_assert!(slot_ends.iter().all(|&end| usize::from(end) <= plan.capacity));
             }
         }
