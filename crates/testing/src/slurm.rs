@@ -19,6 +19,7 @@ pub fn beside_slurm(shape: &str, folder: &Path, shakedown: &Path, script: &str) 
     }
     assert!(std::env::var_os("SHAKEDOWN_TEST_SLURM").is_none(), "{}", outcome.stderr);
     // Straight to the stream, since the harness hides what a passing test prints.
-    write!(std::io::stderr(), "SKIPPED {}: {}", std::thread::current().name().unwrap(), outcome.stderr).unwrap();
+    let notice = format!("SKIPPED {}: {}", std::thread::current().name().unwrap(), outcome.stderr);
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
     None
 }

@@ -9,11 +9,14 @@ use super::Router;
 use crate::comm::Direction;
 use crate::transport::{Persistent, tags};
 
+/// With its direction and its peer.
+type Request = (Direction, usize, Box<dyn Persistent>);
+
 /// [`Router::exchange`] on fixed buffers. What goes straight to MPI uses persistent requests, and the other routes keep
 /// their mappings and staging memory anyway. A peer must take part through an `Exchange` too.
 pub struct Exchange<'a, S> {
     router: &'a Router<S>,
-    requests: RefCell<Vec<(Direction, usize, Box<dyn Persistent>)>>,
+    requests: RefCell<Vec<Request>>,
     sends: Vec<(usize, Buffer<u8>)>,
     receives: Vec<(usize, Buffer<u8>)>,
 }

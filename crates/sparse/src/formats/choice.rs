@@ -66,7 +66,7 @@ pub(super) fn plan<T: Scalar>(matrix: &Csr<T, u32>, tuning: Tuning, role: Role, 
             let is_small = on_gpu && matrix.rows() < tuning.processors * diagonals::strip_rows::<T>();
             let pays = !is_small || (plan.strays == 0.0 && plan.offsets.len() <= 12);
             (pays || !is_free)
-                .then(|| rows * plan.offsets.len() as f64 * value + entries * plan.strays * (value + STRAY_COST))
+                .then_some(rows * plan.offsets.len() as f64 * value + entries * plan.strays * (value + STRAY_COST))
         }),
         Format::Slices => {
             // Each GPU thread has whole rows, so there must be many.

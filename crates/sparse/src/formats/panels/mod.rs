@@ -9,8 +9,6 @@
 mod plan;
 mod rounds;
 
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 pub(super) use plan::Plan;
@@ -88,7 +86,8 @@ impl<T: Scalar> Panels<T> {
         let dealt: Vec<Dealt<T, O>> =
             plan.panels.par_iter().with_max_len(1).map(|rows| rounds::deal(matrix, rows.clone(), &plan)).collect();
         let first_groups = running_totals(dealt.iter().map(|panel| panel.slots.len() / GROUP));
-        let describe = |((rows, panel), groups): ((&Range<usize>, &Dealt<T, O>), &[usize])| {
+        let describe = |number: usize| {
+            let (rows, panel) = (&plan.panels[number], &dealt[number]);
             let mut row_slots =
                 [0].iter().chain(&panel.slot_ends).tuple_windows().map(|(start, end)| usize::from(end - start));
             Panel {
@@ -96,11 +95,11 @@ impl<T: Scalar> Panels<T> {
                 rows: rows.len() as u32,
                 slots: panel.slot_ends.last().copied().unwrap_or(0).into(),
                 has_long_rows: row_slots.any(|slots| slots > 4 * CHUNK).into(),
-                first_group: groups[0] as u32,
-                end_group: groups[1] as u32,
+                first_group: first_groups[number] as u32,
+                end_group: first_groups[number + 1] as u32,
             }
         };
-        let panels = plan.panels.iter().zip(&dealt).zip(first_groups.windows(2)).map(describe).collect_vec();
+        let panels = (0..dealt.len()).map(describe).collect_vec();
         fn upload<P, V: Pod + Send + Sync>(
             backend: &impl Backend,
             panels: &[P],

@@ -175,7 +175,7 @@ mod tests {
         fn no_two_entries_of_a_round_share_a_slot(rows in 1..4000usize, reach in 0..14u32, longest in 0..12u64, seed: u64) {
             let entries_of = |row: usize| {
                 let random = Random::new(seed).fork(row as u64);
-                let count = 1 << random.below(0, if row % 99 == 0 { longest + 1 } else { 4 });
+                let count = 1 << random.below(0, if row.is_multiple_of(99) { longest + 1 } else { 4 });
                 (1..=count).map(|k| (row as u64 + random.below(k, 1 << reach)) as u32).sorted().dedup().map(|column| (column, 1f64))
             };
             let matrix = Csr::from_rows((rows, rows + (1 << reach)), entries_of).unwrap();
