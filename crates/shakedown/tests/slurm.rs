@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Folder, SHAKEDOWN, assert_has};
+use common::{Folder, SHAKEDOWN};
 use shakedown_testing::{Outcome, beside_slurm};
 
 fn with_slurm(shape: &str, folder: &Folder, script: &str) -> Option<Outcome> {
@@ -49,6 +49,7 @@ fn each_machines_header_and_step_suit_a_node_of_its_shape() {
 
 #[cfg(feature = "mpi")]
 mod with_mpi {
+    use super::common::assert_has;
     use super::*;
 
     const PRETEND: &str = "[machine]\ndescription = 'Two pretend nodes'\n[node]\ncores = 8\ngpus = 4\n\
