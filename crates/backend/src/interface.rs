@@ -52,6 +52,15 @@ pub trait Stream: Clone + Send + Sync + 'static {
     /// Blocks until all queued work is done.
     fn sync(&self) -> Result<()>;
 
+    fn can_capture(&self) -> bool {
+        false
+    }
+
+    /// Takes down what `queue` queues on `streams`, without running it. The replay queues all of it on the first.
+    fn capture(_streams: &[Self], _queue: impl FnOnce() -> Result<()>) -> Result<Replay> {
+        Err(crate::Error::runtime("this backend cannot capture a graph"))
+    }
+
     fn copy<T: Pod + Send + Sync>(&self, from: &Buffer<T>, to: &Buffer<T>) -> Result<()> {
         self.copy_matrix(&MatrixView::packed(from, from.len(), 1), &MatrixView::packed(to, to.len(), 1))
     }
@@ -74,6 +83,8 @@ pub trait Stream: Clone + Send + Sync + 'static {
         Ok(landing.read().to_vec())
     }
 }
+
+pub type Replay = Box<dyn Fn() -> Result<()>>;
 
 /// A point in a stream.
 pub trait Event: Clone + Send + Sync + 'static {

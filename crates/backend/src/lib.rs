@@ -21,7 +21,7 @@ pub use blas::{Blas, BlasCall, Diagonal, Side, Uplo};
 pub use buffer::{Buffer, ReadGuard, WriteGuard};
 pub use device::{BackendKind, DeviceInfo};
 pub use error::{Cause, Error, Result};
-pub use interface::{Backend, Event, Priority, Stream};
+pub use interface::{Backend, Event, Priority, Replay, Stream};
 pub use matrix::{MatrixGuard, MatrixView};
 pub use patience::Patience;
 pub use random::{Random, Uniform};

@@ -19,7 +19,7 @@ mod watchdog;
 
 pub use collectives::Shareable;
 pub use comm::{Comm, CommOptions};
-pub use route::{Exchange, Route, RouteOptions, RouteSurvey, Router, Transfer};
+pub use route::{Exchange, Push, Route, RouteOptions, RouteSurvey, Router, Transfer, alloc_for_peers};
 
 /// The part of `0..total` that falls to `rank`, when the parts differ by at most one.
 pub fn even_share(total: usize, rank: usize, ranks: usize) -> std::ops::Range<usize> {

@@ -104,7 +104,7 @@ pub struct Common {
     pub(crate) describe: Option<Detail>,
 
     /// Give up on a rank or a GPU after this long
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds, help_heading = SITE)]
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = values::seconds, help_heading = SITE)]
     timeout: Duration,
     /// The GPU of each rank of a node, such as 3,2,1,0 [default: the nearest]
     #[arg(long, value_name = "GPUS", value_delimiter = ',', help_heading = SITE)]
@@ -137,11 +137,6 @@ pub struct Common {
 
 const SITE: &str = "Site options, usually set in a machine file";
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().ok().filter(|seconds| (1e-3..=1e7).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 1e7")
-}
-
 fn core_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
     let core = |text: &str| text.trim().parse::<u16>().ok().map(usize::from);
     let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -171,15 +166,15 @@ impl Common {
         RouteOptions { forced, gpu_aware, chunk_bytes: self.chunk_size }
     }
 
-    /// Refuses to write `--output`, or a program's own `output` flag and file, over an input, over each other, or
+    /// Refuses to write `--output`, or a program's own `outputs`, each a flag and a file, over an input, over each other, or
     /// into a folder that is not there.
-    pub fn check_outputs(&self, inputs: &[Option<&PathBuf>], output: Option<(&str, &PathBuf)>) -> Result<(), Error> {
+    pub fn check_outputs(&self, inputs: &[Option<&PathBuf>], outputs: &[(&str, &PathBuf)]) -> Result<(), Error> {
         let identity =
             |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
         let machine = PathBuf::from(if is_path(&self.files.machine) { &self.files.machine } else { "" });
         let mut taken: Vec<_> =
             inputs.iter().copied().chain([self.files.config.as_ref(), Some(&machine)]).flatten().collect();
-        for (flag, path) in self.output.iter().map(|path| ("--output", path)).chain(output) {
+        for (flag, path) in self.output.iter().map(|path| ("--output", path)).chain(outputs.iter().copied()) {
             let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
             // Only the first rank writes, and other nodes may not have its folders.
             if !has_folder && Launch::detect().is_none_or(|launch| launch.rank == 0) {

@@ -21,6 +21,7 @@ pub use job::{AnyJob, Job, Layout, Rank};
 pub use memory::Memory;
 pub use process::{main, main_with, status_of};
 use shakedown_backend::Result;
+pub use signals::Interruptions;
 
 /// A program's own flags. Each is also a key of its section in a config file.
 pub trait MiniApp: clap::Args + Sync {

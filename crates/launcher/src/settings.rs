@@ -40,7 +40,7 @@ pub(crate) fn resolve<A: MiniApp>(arguments: &[OsString]) -> Result<Request<A>> 
         common.backend = backend;
         resolved.retain(|key, _| Some(key.as_str()) != overruled);
     }
-    common.check_outputs(&[], None)?;
+    common.check_outputs(&[], &[])?;
     let plan = app.plan(&common)?;
     let command_line = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
     Ok(Request::Run(Box::new(Settings { app, common, plan, command_line, resolved })))

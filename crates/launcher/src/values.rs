@@ -1,5 +1,7 @@
 //! Parsers for flag values that several programs share.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
 
 /// A whole number, written as `1000`, `1_000`, `1e3`, or with a suffix: k, M, G and T are decimal, and Ki, Mi, Gi and
@@ -39,6 +41,11 @@ pub fn bytes(text: &str) -> Result<usize, String> {
         Ok(size) => Ok(size.0 as usize),
         Err(_) => count(text).map_err(|_| format!("`{text}` is not a size such as 4096, 64MiB or 1.5GB")),
     }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (1e-3..=1e7).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 1e7")
 }
 
 const LARGEST: u64 = 1 << 48;

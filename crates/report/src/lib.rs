@@ -5,9 +5,11 @@ mod record;
 mod results_file;
 mod table;
 mod timing;
+mod trace;
 
 pub use progress::Progress;
 pub use record::{FORMAT, Record, Status};
 pub use results_file::ResultsFile;
 pub use table::{Table, aligned, counted, duration, scientific};
-pub use timing::{Timing, median};
+pub use timing::{Timing, lower_median, median};
+pub use trace::{Span, trace_json};

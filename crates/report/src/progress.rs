@@ -22,6 +22,14 @@ impl Progress {
         Self(bar.with_finish(ProgressFinish::AndClear))
     }
 
+    pub fn set_steps(&self, steps: usize) {
+        self.0.set_length(steps as u64);
+    }
+
+    pub fn finish(&self) {
+        self.0.finish_and_clear();
+    }
+
     pub fn set_done(&self, steps: usize) {
         self.0.set_position(steps as u64);
     }

@@ -1,16 +1,20 @@
-//! Operation graphs: enumerating, running and ranking their schedules.
+//! Operation graphs: their schedules, and searching, running and explaining those.
 //!
-//! A [`Graph`] says what must happen before what. A [`Schedule`] is one way to run it: an order, a stream for each
-//! device operation, and the synchronisation that this needs.
+//! A [`Graph`] says what must happen before what, and what may be chosen. A [`Schedule`] is one way to run it: the
+//! choices, an order, a stream for each device operation, and the synchronisation. A [`Space`] is a set of schedules,
+//! which a [`Search`] goes through. `examples/halo.rs` shows the whole of it.
 
-mod enumerate;
+pub mod analysis;
 mod execute;
 mod graph;
-mod ranking;
+mod proof;
 mod schedule;
+mod search;
+mod space;
+mod text;
 
-pub use enumerate::classic_space;
 pub use execute::Executor;
-pub use graph::{Graph, Op};
-pub use ranking::{Ranked, rank_by_time};
+pub use graph::{Access, Graph, Op, Ops};
 pub use schedule::{Placed, Schedule, Step};
+pub use search::{Finalist, Limits, Policy, Sample, Search, Strategy, Tree, Trial, Verdict, Witness, explore};
+pub use space::{Breadth, Space};

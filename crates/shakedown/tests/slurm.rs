@@ -88,7 +88,7 @@ mod with_mpi {
     #[test]
     fn a_job_that_fails_or_is_stopped_comes_back_so() {
         let script = format!(
-            "{SUBMIT}; long='spmv-brute --matrix band:400000 --streams 4'
+            "{SUBMIT}; long='vecadd --mode local --size 8MiB --kernel '$(yes add | head -n 999 | paste -s -d ,)
             submit wrong -N 2 -n 2 -- dense-tester --dim 100 --tol 0 posv
             submit lost -N 2 -n 2 -- sh -c '[ $SLURM_PROCID = 0 ] && exec sleep 200; exit 3'
             submit warned -N 2 -n 2 -- $long
@@ -104,9 +104,25 @@ mod with_mpi {
         assert_eq!(status("wrong"), "1", "{}", said("wrong"));
         assert_has(&said("wrong"), &["1 of 1 tests FAILED"]);
         assert!(status("lost") != "0" && status("warned") == "3", "{}", said("lost") + &said("warned"));
-        assert_has(&said("warned"), &["spmv-brute: stopped by SIG"]);
+        assert_has(&said("warned"), &["vecadd: stopped by SIG"]);
         assert_eq!(status("held"), "3");
         assert_has(&said("held"), &["Slurm says CANCELLED"]);
+    }
+
+    #[test]
+    fn a_search_stops_at_the_warning_signal_and_is_resumed() {
+        let script = format!(
+            "{SUBMIT}; search='spmv-brute --matrix band:2000 --space classic --strategy brute'
+            submit first -N 2 -n 2 -- $search -b 500
+            until [[ $(cat spmv-brute-search.jsonl | wc -l) -gt 50 ]]; do sleep 0.1; done 2>/dev/null
+            scancel --signal=USR1 $(squeue -h -n first -o %i); wait
+            submit second -N 2 -n 2 -- $search -b 1 --resume; wait"
+        );
+        let folder = folder();
+        let Some(_) = with_slurm("", &folder, &script) else { return };
+        assert_eq!(["first.status", "second.status"].map(|name| folder.read(name)), ["3\n", "0\n"]);
+        assert_has(&folder.read("first.out"), &["The winner takes", "--resume carries on"]);
+        assert_has(&folder.read("second.out"), &["resuming from ", "648 of 648 measured schedules are right"]);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use shakedown_backend::cpu::GRAIN;
 use shakedown_backend::{Result, Scalar, host, max_or_nan};
 use sprs::CsMatViewI;
 
@@ -57,43 +58,70 @@ impl<T: Scalar> Checker<T> {
         Ok(Self { rows, first_row, pages, global_width })
     }
 
-    /// Each row may be off by what rounding can do to two sums of its length, and no more.
-    pub fn check(&self, x_at: impl Fn(usize) -> T + Sync, y: &[T]) -> Result<Findings> {
-        assert_eq!(y.len(), self.rows.rows());
+    /// What y should be for this x.
+    pub fn expected(&self, x_at: impl Fn(usize) -> T + Sync) -> Result<Expected<'_, T>> {
         let mut x = host::zeroed::<T>(self.rows.width)?;
         x.par_chunks_mut(PAGE).zip(&self.pages).with_min_len(16).for_each(|(x, page)| {
             x.iter_mut().zip(page * PAGE..self.global_width).for_each(|(x, column)| *x = x_at(column));
         });
         let underflow = if T::TYPE.is_double() { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+        let (mut y, mut scales) = (host::zeroed::<T>(self.rows.rows())?, host::zeroed::<f64>(self.rows.rows())?);
+        y.par_chunks_mut(ROWS_A_TASK).zip(scales.par_chunks_mut(ROWS_A_TASK)).enumerate().for_each(
+            |(task, (y, scales))| {
+                let first = task * ROWS_A_TASK;
+                let (span, starts) =
+                    (self.rows.span(first..first + y.len()), &self.rows.starts[first..=first + y.len()]);
+                let (columns, values) = (&self.rows.columns[span.clone()], &self.rows.values[span]);
+                sprs::prod::mul_acc_mat_vec_csr(
+                    CsMatViewI::new((y.len(), x.len()), starts, columns, values),
+                    &x[..],
+                    y,
+                );
+                for (scale, (columns, values)) in scales.iter_mut().zip((first..).map(|row| self.rows.row(row))) {
+                    *scale = underflow + columns.iter().zip(values).map(|(&j, &a)| size(a) * size(x[j])).sum::<f64>();
+                }
+            },
+        );
+        Ok(Expected { checker: self, y, scales })
+    }
+}
+
+/// A rank's part of y, and of |A||x|.
+pub struct Expected<'a, T> {
+    checker: &'a Checker<T>,
+    y: Vec<T>,
+    scales: Vec<f64>,
+}
+
+impl<T: Scalar> Expected<'_, T> {
+    /// Each row may be off by what rounding can do to two sums of its length, and no more.
+    pub fn check(&self, y: &[T]) -> Findings {
+        assert_eq!(y.len(), self.y.len());
         let rounding = T::TYPE.epsilon() * if T::TYPE.is_complex() { 2.0 } else { 1.0 };
         let of_task = |(task, y): (usize, &[T])| {
-            let (first, mut findings) = (task * ROWS_A_TASK, Findings::default());
-            let (span, starts) = (self.rows.span(first..first + y.len()), &self.rows.starts[first..=first + y.len()]);
-            let (columns, values) = (&self.rows.columns[span.clone()], &self.rows.values[span]);
-            let mut expected = vec![T::zero(); y.len()];
-            sprs::prod::mul_acc_mat_vec_csr(
-                CsMatViewI::new((y.len(), x.len()), starts, columns, values),
-                &x[..],
-                &mut expected[..],
-            );
-            for (row, (&found, expected)) in (first..).zip(y.iter().zip(expected)) {
-                let (columns, values) = self.rows.row(row);
-                let scale = underflow + columns.iter().zip(values).map(|(&j, &a)| size(a) * size(x[j])).sum::<f64>();
-                let error = size(found.widen() - expected.widen()) / scale;
+            let mut findings = Findings::default();
+            for (row, &found) in (task * GRAIN..).zip(y) {
+                let (expected, entries) = (self.y[row], self.checker.rows.span(row..row + 1).len());
+                let error = size(found.widen() - expected.widen()) / self.scales[row];
                 findings.error = max_or_nan(findings.error, error);
-                let is_within_bound = error <= (columns.len() + 2) as f64 * rounding;
+                let is_within_bound = error <= (entries + 2) as f64 * rounding;
                 if !is_within_bound && findings.first_bad.is_none() {
                     let what = if size(expected).is_finite() {
                         format!("is {found}, not {expected}")
                     } else {
                         format!("overflows type {}", T::TYPE)
                     };
-                    findings.first_bad = Some(format!("row {} {what}", self.first_row + row + 1));
+                    findings.first_bad = Some(format!("row {} {what}", self.checker.first_row + row + 1));
                 }
             }
             findings
         };
-        Ok(y.par_chunks(ROWS_A_TASK).enumerate().map(of_task).reduce(Findings::default, Findings::and))
+        y.par_chunks(GRAIN).enumerate().map(of_task).reduce(Findings::default, Findings::and)
+    }
+
+    /// Tells this product from those of other matrices. The ranks' numbers can be added, with wrapping.
+    pub fn checksum(&self) -> u64 {
+        self.y.iter().fold(0, |sum, value| sum.wrapping_add(value.re().to_bits()))
     }
 }
 
@@ -106,8 +134,9 @@ mod tests {
         let rows =
             Csr { width: 9000, starts: vec![0, 1, 3, 3], columns: vec![0, 1, 8999], values: vec![1e20, 1e-20, 1e-20] };
         let checker = Checker::new(rows, 10).unwrap();
-        let first_bad =
-            |y: [f64; 3]| checker.check(|j| (j + 1) as f64, &y).unwrap().first_bad.map(|what| what[..6].to_owned());
+        let first_bad = |y: [f64; 3]| {
+            checker.expected(|j| (j + 1) as f64).unwrap().check(&y).first_bad.map(|what| what[..6].to_owned())
+        };
         assert_eq!(first_bad([1e20, 9002e-20, 0.0]), None);
         assert_eq!(first_bad([1e20, 9002.0000001e-20, 0.0]).unwrap(), "row 12");
         assert_eq!(first_bad([1e20, 9002e-20, 1e-300]).unwrap(), "row 13");

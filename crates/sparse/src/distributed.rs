@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use itertools::{Either, Itertools};
+use shakedown_backend::gpu::Gpu;
 use shakedown_backend::{Backend, Buffer, Priority, Result, Scalar, Stream};
-use shakedown_comm::{Exchange, Router, Transfer};
+use shakedown_comm::{Exchange, Push, RouteSurvey, Router, alloc_for_peers};
 
 use crate::formats::{Block, Format, Role, SparseKernels, Targets};
 use crate::{Partition, Product, Split, VendorProducts};
@@ -44,13 +45,13 @@ pub struct DistributedProduct<'a, B: Backend, T> {
     boundary: Targets,
     remote_sums: Buffer<T>,
     /// Each peer, and its part of `x`, `packed` or `halo`.
-    sends: Vec<(usize, Buffer<T>)>,
-    receives: Vec<(usize, Buffer<T>)>,
+    pub sends: Vec<(usize, Buffer<T>)>,
+    pub receives: Vec<(usize, Buffer<T>)>,
     exchange: Exchange<'a, B::Stream>,
     side_stream: B::Stream,
 }
 
-fn parts_for<T: Scalar>(
+fn parts_for<T: bytemuck::Pod>(
     mut rest: Buffer<T>,
     counts: impl IntoIterator<Item = (usize, usize)>,
 ) -> Vec<(usize, Buffer<T>)> {
@@ -76,7 +77,7 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
         };
         let requests: BTreeMap<_, _> =
             split.halo.chunk_by(|a, b| columns.owner(*a) == columns.owner(*b)).map(request).collect();
-        let halo = backend.alloc(split.halo.len())?;
+        let halo = alloc_for_peers(backend, split.halo.len())?;
         let receives = parts_for(halo.clone(), requests.iter().map(|(&peer, needed)| (peer, needed.len())));
         let (x, asked) = (backend.alloc(split.local.width)?, router.comm().deliver(requests)?);
         let (ranges, scattered): (Vec<_>, Vec<_>) = asked.iter().partition_map(|(&peer, wanted)| {
@@ -86,7 +87,7 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
             if is_range { Either::Left((peer, x.slice(range))) } else { Either::Right((peer, wanted)) }
         });
         let wanted = backend.upload(scattered.iter().flat_map(|(_, wanted)| wanted).copied().collect())?;
-        let packed = backend.alloc(wanted.len())?;
+        let packed = alloc_for_peers(backend, wanted.len())?;
         let sends =
             [ranges, parts_for(packed.clone(), scattered.iter().map(|(peer, wanted)| (*peer, wanted.len())))].concat();
         Ok(Self {
@@ -153,14 +154,6 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
         stream.gather(&self.x, &self.wanted, &self.packed)
     }
 
-    pub fn post_sends(&self) -> Result<Vec<Transfer>> {
-        self.sends.iter().map(|(peer, part)| self.router.send(part, *peer, None)).collect()
-    }
-
-    pub fn post_receives(&self) -> Result<Vec<Transfer>> {
-        self.receives.iter().map(|(peer, part)| self.router.receive(part, *peer, None)).collect()
-    }
-
     /// Adds the remote product to the local one, in place.
     pub fn sum(&self, stream: &B::Stream) -> Result<()> {
         stream.scatter_add(&self.remote_sums, self.boundary.rows(), &self.y)
@@ -182,5 +175,14 @@ impl<'a, B: Backend<Stream: SparseKernels>, T: Scalar> DistributedProduct<'a, B,
         (products.remote)(side)?;
         stream.wait_for(side)?;
         self.sum(stream)
+    }
+}
+
+impl<T: Scalar> DistributedProduct<'_, Gpu, T> {
+    /// Called by every rank, of a product with [`Packing::All`]: packing and exchange as one kernel, where that works.
+    pub fn push(&self, survey: &RouteSurvey) -> Result<Option<Push<T>>> {
+        let wanted = parts_for(self.wanted.clone(), self.sends.iter().map(|(peer, part)| (*peer, part.len())));
+        // SAFETY: each peer has asked only for columns that this rank owns.
+        unsafe { survey.push(self.router.comm(), &self.backend, &self.x, &wanted, &self.receives) }
     }
 }

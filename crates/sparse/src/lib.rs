@@ -12,7 +12,7 @@ mod source;
 mod split;
 mod vendor;
 
-pub use check::{Checker, Findings};
+pub use check::{Checker, Expected, Findings};
 pub use csr::Csr;
 pub use distributed::{DistributedProduct, Packing, Products};
 pub use generate::Generator;

@@ -49,7 +49,12 @@ fn product<T: Scalar>(
 fn checked_storage<T: Scalar>(a: Csr<T, usize>, format: Format) -> String {
     let x_at = |column: usize| Random::new(9).uniform(-1.0, 1.0).at::<T>(column as u64);
     let (storage, y) = with_backend!(device => product(&device, &a, (0..a.width).map(x_at).collect(), format));
-    assert_eq!(Checker::new(a, 0).unwrap().check(x_at, &y).unwrap().first_bad, None, "{storage}, type {}", T::TYPE);
+    assert_eq!(
+        Checker::new(a, 0).unwrap().expected(x_at).unwrap().check(&y).first_bad,
+        None,
+        "{storage}, type {}",
+        T::TYPE
+    );
     storage
 }
 

@@ -1,57 +1,111 @@
 //! `spmv-brute run`: one product, checked and timed, beside the vendor's if asked.
 
 use std::path::Path;
-use std::time::Instant;
 
-use shakedown_backend::{Result, Scalar, Stream};
+use shakedown_backend::{Error, Result, Scalar, Stream};
 use shakedown_report::{Record, Table, duration, scientific};
+use shakedown_schedule::{Executor, Schedule};
 use shakedown_sparse::formats::SparseKernels;
 use shakedown_sparse::market::{self, MarketFile};
-use shakedown_sparse::{Findings, Products, VendorProducts};
+use shakedown_sparse::{Findings, VendorProducts};
 
 use crate::ceiling::Ceiling;
-use crate::problem::{Problem, status};
+use crate::graph::{Parts, Wanted};
+use crate::links::Links;
+use crate::problem::{NO_REFERENCE, Problem, status};
 
-pub fn run<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
-    problem: &Problem<B, T>,
-    x: Option<&MarketFile>,
-    write_y: Option<&Path>,
-) -> Result<()> {
+#[derive(Clone, Copy)]
+pub struct Files<'a> {
+    pub x: Option<&'a MarketFile>,
+    pub write_y: Option<&'a Path>,
+}
+
+/// With the schedule that is built in.
+pub fn run<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(problem: &Problem<B, T>, files: Files) -> Result<()> {
     let Problem { job, stream, product, ours, .. } = problem;
-    let (comm, random) = (job.comm(), problem.random_x(0));
-    let given = comm.agree(x.map(|file| file.read_vector::<T>(problem.columns)).transpose())?;
-    let x_at = |column: usize| given.as_ref().map_or_else(|| random.at(column as u64), |x| x[column]);
-    let vendors = if job.flags().reference { vendor_products(problem)? } else { Vec::new() };
-
-    let rivals: Vec<_> = std::iter::once(ours)
-        .chain(vendors.iter().map(|vendor| &vendor.products))
-        .map(|products| move || product.multiply(products, stream))
-        .collect();
+    let multiply = || product.multiply(ours, stream);
     // Products are timed back to back, so the checked one follows another, of NaN, with no wait between them.
     let after_another = || {
         let kept = job.backend.alloc(product.x.len())?;
         stream.copy(&product.x, &kept)?;
         stream.poison(&product.x)?;
-        rivals[0]()?;
+        multiply()?;
         stream.copy(&kept, &product.x)?;
-        rivals[0]()
+        multiply()
     };
-    let mut findings = vec![problem.check(x_at, after_another, problem.deterministic)?];
-    if let Some(path) = write_y {
+    measure(problem, files, &after_another, &multiply, None)
+}
+
+/// With a saved schedule: its file, and its words.
+pub fn replay<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
+    problem: &Problem<B, T>,
+    links: &impl Links<B>,
+    files: Files,
+    (path, text): (&Path, &str),
+    trace: Option<&Path>,
+) -> Result<()> {
+    let (job, parts) = (problem.job, Parts::new(problem, links, Wanted::NamedIn(text))?);
+    {
+        let (graph, refuse) =
+            (parts.graph()?, |why: &str| job.comm().common_error(Error::input(why).within(path.display())));
+        let schedule = Schedule::parse(&graph, text).map_err(|why| refuse(&why))?;
+        let executor = Executor::new(&graph, &job.backend, schedule.streams())?;
+        if schedule.is_replayed && !executor.can_replay() {
+            return Err(refuse("replay=graph needs the cuda backend"));
+        }
+        let multiply = executor.prepare(&schedule)?;
+        measure(
+            problem,
+            files,
+            &multiply,
+            &multiply,
+            Some((schedule.choices(&graph)[0].1, schedule.describe(&graph))),
+        )?;
+        trace.map_or(Ok(()), |path| problem.write_trace(&executor, &schedule, path))?;
+    }
+    parts.close()
+}
+
+/// Checks `checked`, and times `timed`. A saved `schedule` is given by its route and its description.
+fn measure<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
+    problem: &Problem<B, T>,
+    files: Files,
+    checked: &dyn Fn() -> Result<()>,
+    timed: &dyn Fn() -> Result<()>,
+    schedule: Option<(&str, String)>,
+) -> Result<()> {
+    let Problem { job, stream, product, ours, .. } = problem;
+    let (comm, random) = (job.comm(), problem.random_x());
+    let given = comm.agree(files.x.map(|file| file.read_vector::<T>(problem.columns)).transpose())?;
+    let expected =
+        problem.set_x(|column: usize| given.as_ref().map_or_else(|| random.at(column as u64), |x| x[column]))?;
+    let vendors = if job.flags().reference { problem.vendor_products(|_| true)? } else { Vec::new() };
+    if job.flags().reference && vendors.is_empty() {
+        job.warn(NO_REFERENCE);
+    }
+
+    let mut findings = vec![problem.check(&expected, checked, problem.setup.deterministic)?];
+    if let Some(path) = files.write_y {
         market::write_vector(comm, path, &stream.download(&product.y)?)?;
     }
-    for rival in &rivals[1..] {
-        findings.push(problem.check(x_at, rival, false)?);
+    // A saved schedule finishes each product before the next, so its rivals do too.
+    let finish = || if schedule.is_some() { stream.sync() } else { Ok(()) };
+    let rivals: Vec<_> = vendors
+        .iter()
+        .map(|(products, _)| move || product.multiply(products, stream).and_then(|()| finish()))
+        .collect();
+    for rival in &rivals {
+        findings.push(problem.check(&expected, rival, false)?);
     }
     let ceiling = Ceiling::new(job, ours.traffic)?;
     let copy = || ceiling.copy(stream);
-    let timed: Vec<_> = rivals.iter().map(|rival| rival as _).chain([&copy as _]).collect();
+    let timed: Vec<_> = [timed, &copy].into_iter().chain(rivals.iter().map(|rival| rival as _)).collect();
     let mut timings = comm.time_batches(&timed, || stream.sync())?;
-    let speeds = ceiling.speeds(comm, &timings[0], &timings[rivals.len()])?;
-    timings.truncate(rivals.len());
+    let copying = timings.remove(1);
+    let speeds = ceiling.speeds(comm, &timings[0], &copying)?;
 
     let table = Table::new([("product", 18), ("time", 10), ("GFLOP/s", 8), ("error", 8), ("status", 0)]);
-    let names = || std::iter::once("ours").chain(vendors.iter().map(|vendor| vendor.products.name.as_str()));
+    let names = || std::iter::once("ours").chain(vendors.iter().map(|(products, _)| products.name.as_str()));
     job.say(format!("\n{}", table.header()))?;
     for ((name, timing), findings) in names().zip(&timings).zip(&findings) {
         let (time, gflops) = (duration(timing.seconds), format!("{:.1}", problem.gflops(timing)));
@@ -63,8 +117,8 @@ pub fn run<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
     job.say(format!("set-up took as long as {setup_products} products"))?;
     more = more.with("setup_products", setup_products);
     let fastest = vendors.iter().zip(&timings[1..]).min_by(|(_, a), (_, b)| a.seconds.total_cmp(&b.seconds));
-    if let Some((vendor, timing)) = fastest {
-        let (name, extra_setup) = (&vendor.products.name, (problem.storing_seconds - vendor.storing_seconds).max(0.0));
+    if let Some(((products, storing_seconds), timing)) = fastest {
+        let (name, extra_setup) = (&products.name, (problem.storing_seconds - storing_seconds).max(0.0));
         let payback = (timing.seconds > seconds).then(|| (extra_setup / (timing.seconds - seconds)).ceil());
         let verdict = match payback {
             None => String::new(),
@@ -77,31 +131,12 @@ pub fn run<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
     let first_bad =
         names().zip(&findings).find_map(|(name, found)| Some(format!("{} ({name})", found.first_bad.as_ref()?)));
     let findings = Findings { error: findings[0].error, first_bad };
-    problem.report("run", &findings, &timings[0], more)
-}
-
-struct Vendor<S> {
-    products: Products<S>,
-    storing_seconds: f64,
-}
-
-/// Called by every rank: the vendor's algorithms that suit every rank's blocks.
-fn vendor_products<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
-    problem: &Problem<B, T>,
-) -> Result<Vec<Vendor<B::Stream>>> {
-    let (comm, mut suited) = (problem.job.comm(), Vec::new());
-    for name in comm.agree(problem.job.backend.vendor_algorithms())? {
-        let start = Instant::now();
-        let products = comm.agree(problem.product.vendor_products(&problem.split, name))?;
-        let storing_seconds = comm.slowest(start.elapsed().as_secs_f64())?;
-        if comm.all_reduce(products.is_some(), |a, b| a && b)? {
-            suited.extend(products.map(|products| Vendor { products, storing_seconds }));
-        }
-    }
-    if suited.is_empty() {
-        problem
-            .job
-            .warn("there is no reference: it needs the cuda or cpu backend, and under 2^31 entries on each rank");
-    }
-    Ok(suited)
+    let (route, description) = schedule.unzip();
+    problem.report(
+        "run",
+        route,
+        &findings,
+        &timings[0],
+        description.into_iter().fold(more, |more, text| more.with("schedule", text)),
+    )
 }

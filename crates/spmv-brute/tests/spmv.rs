@@ -1,40 +1,12 @@
-use std::collections::HashSet;
-
 use shakedown_testing::{EXAMPLE_RUN_FILE, Outcome, Program, Ranks, has_references};
 
 const SPMV: Program = Program(env!("CARGO_BIN_EXE_spmv-brute"));
 const WITH_MPI: bool = cfg!(feature = "mpi");
 
 #[test]
-fn all_648_classic_schedules_are_right_and_ranked() {
-    for ranks in Ranks::every_way(4, WITH_MPI) {
-        let outcome = SPMV.run(ranks, "search --space classic --matrix band:2000 --output -");
-        outcome.expect(0, "");
-        let (measurements, result) = (outcome.records("measurement"), &outcome.records("result")[0]);
-        assert_eq!(
-            measurements.iter().map(|each| each["schedule"].as_str().unwrap()).collect::<HashSet<_>>().len(),
-            648
-        );
-        assert!(
-            measurements.iter().all(|each| each["status"] == "pass")
-                && measurements.is_sorted_by_key(|each| each["seconds"].as_f64())
-        );
-        assert!(
-            result["status"] == "pass"
-                && result["schedules"] == 648
-                && result["schedule"] == measurements[0]["schedule"]
-        );
-    }
-}
-
-#[test]
 #[cfg(feature = "mpi")]
-fn searches_and_runs_are_right_on_every_route() {
+fn runs_are_right_on_every_route() {
     for route in shakedown_testing::routes() {
-        assert_eq!(
-            SPMV.passes(Ranks::Mpi(3), &format!("--streams 1 --matrix rmat:8 --route {route}"))[0]["schedules"],
-            81
-        );
         SPMV.passes(Ranks::Mpi(3), &format!("run --matrix stencil27:31+stray --route {route} --split-size 1KiB"));
         let result = &SPMV.passes(Ranks::Mpi(4), &format!("run --matrix band:300000 --type s --route {route}"))[0];
         assert_eq!(result["route"], if route == "auto" { "host" } else { route });

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attr
 
 use super::blas::{BlasLibrary, CUBLAS};
 use super::compiler::Compiler;
-use super::driver::{Copy2d, Driver, Launch, Limits, MemoryHandle, Raw, RawIdentity, Space, call, get};
+use super::driver::{Copy2d, Driver, Graphs, Launch, Limits, MemoryHandle, Raw, RawIdentity, Space, call, get};
 use super::library::Library;
 use crate::{BackendKind, DeviceInfo, Error, Priority, Result};
 
@@ -255,6 +255,10 @@ impl Driver for Cuda {
         Ok(function as Raw)
     }
 
+    fn graphs(&'static self) -> Result<&'static dyn Graphs> {
+        Ok(self)
+    }
+
     fn can_overlap(&self, function: Raw) -> Result<bool> {
         Ok(get!(cuFuncGetAttribute(_, CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION, function as _))? >= 90)
     }
@@ -283,5 +287,27 @@ impl Driver for Cuda {
             return call!(cuLaunchKernelEx(&config, function as _, arguments, null_mut()));
         }
         call!(cuLaunchKernel(function as _, blocks, 1, 1, threads, 1, 1, shared, stream as _, arguments, null_mut()))
+    }
+}
+
+impl Graphs for Cuda {
+    fn begin(&self, stream: Raw) -> Result<()> {
+        // Relaxed, since a kernel may be loaded on its first use.
+        call!(cuStreamBeginCapture_v2(stream as _, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))
+    }
+
+    fn end(&self, stream: Raw) -> Result<Raw> {
+        let mut graph = null_mut();
+        call!(cuStreamEndCapture(stream as _, &mut graph))?;
+        let executable = get!(cuGraphInstantiateWithFlags(_, graph, 0));
+        call!(cuGraphDestroy(graph)).and(executable).map(|executable| executable as Raw)
+    }
+
+    fn launch(&self, graph: Raw, stream: Raw) -> Result<()> {
+        call!(cuGraphLaunch(graph as _, stream as _))
+    }
+
+    fn destroy(&self, graph: Raw) -> Result<()> {
+        call!(cuGraphExecDestroy(graph as _))
     }
 }

@@ -90,6 +90,19 @@ pub(super) trait Driver: Send + Sync {
         Ok(false)
     }
     fn launch(&self, stream: Raw, function: Raw, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()>;
+
+    fn graphs(&'static self) -> Result<&'static dyn Graphs> {
+        Err(crate::Error::runtime(format!("{} cannot capture a graph", self.kind())))
+    }
+}
+
+/// Capturing a stream's work, and launching it again.
+pub(super) trait Graphs {
+    fn begin(&self, stream: Raw) -> Result<()>;
+    /// Returns the graph, ready to launch.
+    fn end(&self, stream: Raw) -> Result<Raw>;
+    fn launch(&self, graph: Raw, stream: Raw) -> Result<()>;
+    fn destroy(&self, graph: Raw) -> Result<()>;
 }
 
 /// The identity of a device, as both drivers give it.

@@ -2,6 +2,7 @@
 
 mod blas;
 mod cache;
+mod capture;
 mod compiler;
 mod cuda;
 mod driver;

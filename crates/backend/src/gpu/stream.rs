@@ -12,7 +12,7 @@ use super::blas::BlasHandle;
 use super::driver::{Copy2d, Launch, Raw};
 use super::{Argument, Gpu, Kernel};
 use crate::buffer::Allocation;
-use crate::{BlasCall, Buffer, Event, MatrixView, Priority, Result, Scalar, Stream};
+use crate::{BlasCall, Buffer, Event, MatrixView, Priority, Replay, Result, Scalar, Stream};
 
 #[derive(Clone)]
 pub struct GpuStream(Arc<Queue>);
@@ -84,6 +84,14 @@ impl GpuStream {
     /// Keeps `buffer` alive until the work that is queued now or next has run.
     pub fn hold<T>(&self, buffer: &Buffer<T>) {
         self.0.held.lock().entry(buffer.allocation.address).or_insert_with(|| buffer.allocation.clone());
+    }
+
+    pub(super) fn held(&self) -> Vec<Arc<Allocation>> {
+        self.0.held.lock().values().cloned().collect()
+    }
+
+    pub(super) fn hold_all(&self, allocations: &[Arc<Allocation>]) {
+        self.0.held.lock().extend(allocations.iter().map(|allocation| (allocation.address, allocation.clone())));
     }
 
     /// Queues a kernel. An empty grid does nothing.
@@ -208,6 +216,14 @@ impl Stream for GpuStream {
 
     fn sync(&self) -> Result<()> {
         self.0.drain()
+    }
+
+    fn can_capture(&self) -> bool {
+        !self.gpu().0.portable && self.gpu().0.driver.graphs().is_ok()
+    }
+
+    fn capture(streams: &[Self], queue: impl FnOnce() -> Result<()>) -> Result<Replay> {
+        super::capture::capture(streams, queue)
     }
 }
 

@@ -32,10 +32,6 @@ const COUNTERS: usize = 256;
 /// For each other rank of the node: whether the route works in both directions, or why not.
 pub(super) type Reach = BTreeMap<usize, Result<()>>;
 
-/// Smaller allocations share a block, which peers map as a whole. The counters stay mapped for good, and would keep an
-/// MPI from mapping their neighbours afresh.
-const OWN_BLOCK_BYTES: usize = 2 << 20;
-
 /// A point in a stream: its counter reaching a value. The default has been reached already.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -80,7 +76,7 @@ impl<B: PeerMemory> Ipc<B> {
     pub fn connect(comm: &Comm, backend: &B, node_ranks: &[usize], use_counters: bool) -> Result<(Rc<Self>, Reach)> {
         // The element after the counters shows a peer that it has mapped the right memory.
         let signature = |rank: usize| !(rank as u64);
-        let counters = backend.alloc::<u64>(OWN_BLOCK_BYTES / size_of::<u64>())?.slice(..=COUNTERS);
+        let counters = super::alloc_for_peers::<u64>(backend, COUNTERS + 1)?;
         Buffer::from([vec![0; COUNTERS], vec![signature(comm.rank())]].concat()).copy_now(&counters)?;
         let own_stream = backend.stream(Priority::High)?;
         let peers = || node_ranks.iter().copied().filter(|&peer| peer != comm.rank());

@@ -8,6 +8,7 @@ mod mailboxes;
 mod node_memory;
 mod peer_memory;
 mod persistent;
+mod push;
 mod shelves;
 mod staged;
 #[cfg(test)]
@@ -23,13 +24,21 @@ use carrier::{Carrier, Lane, Shipment};
 pub use choice::{Route, RouteOptions, RouteSurvey};
 use itertools::Itertools;
 pub use persistent::Exchange;
-use shakedown_backend::{Buffer, Patience, Result, Stream};
+pub use push::Push;
+use shakedown_backend::{Backend, Buffer, Patience, Result, Stream};
 use smallvec::SmallVec;
 
 use crate::Comm;
 use crate::collectives::{tree_children, tree_parent};
 use crate::comm::Direction;
 use crate::transport::{Tag, tags};
+
+/// Memory that peers may keep mapped. Small allocations share a block, which is mapped as a whole, and would then keep
+/// an MPI from mapping their neighbours afresh.
+pub fn alloc_for_peers<T: Pod>(backend: &impl Backend, len: usize) -> Result<Buffer<T>> {
+    const OWN_BLOCK_BYTES: usize = 2 << 20;
+    Ok(backend.alloc(if len == 0 { 0 } else { len.max(OWN_BLOCK_BYTES / size_of::<T>()) })?.slice(..len))
+}
 
 /// Sends and receives device buffers.
 ///

@@ -42,6 +42,8 @@ pub(super) trait PeerMemory: Backend {
     fn hand_off(stream: &Self::Stream, steps: Vec<Handoff>, fuse: &Fuse) -> Result<()>;
 }
 
+pub(super) const FASTEST_CLOCK_HZ: f64 = 4e9;
+
 static HANDOFF: Source = kernel_source!("handoff.cu");
 
 /// Up to here, one block copies sooner than another launch and a device copy would.
@@ -76,7 +78,6 @@ impl PeerMemory for Gpu {
 
 fn launch(stream: &GpuStream, steps: &[Handoff], fuse: &Fuse) -> Result<()> {
     const STEPS_A_LAUNCH: usize = 6;
-    const FASTEST_CLOCK_HZ: f64 = 4e9;
     fn address<T: Pod>(stream: &GpuStream, buffer: &Buffer<T>) -> usize {
         stream.hold(buffer);
         buffer.as_ptr().addr()

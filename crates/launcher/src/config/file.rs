@@ -17,21 +17,29 @@ const OUR_KEYS: [&str; 6] = ["machine", "node", "job", "environment", "build", "
 /// Sections whose keys are a scheduler's options or the names of variables.
 const FOREIGN_KEYS: [&str; 5] = ["allocation", "step", "environment.set", "environment.prepend", "build.set"];
 
-pub(super) fn read(path: &Path, program: Option<&str>) -> Result<Vec<Entry>> {
-    let (name, mut bytes) = (path.display().to_string(), Vec::new());
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| Error::input(format!("cannot read {name}: {error}")))? as u64 > LARGEST_FILE {
-        return Err(Error::input(format!("{name} is past the limit of 1 MiB for a config file")));
+/// A text file of at most `most_bytes`, as any editor has saved it.
+pub fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    let too_large = || Error::input(format!("{name} is past the limit of {} MiB for such a file", most_bytes >> 20));
+    if path.metadata().is_ok_and(|file| file.len() > most_bytes) {
+        return Err(too_large());
     }
-    parse(&name, &bytes, program)
+    let read = std::fs::File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Error::input(format!("cannot read {name}: {error}")))? as u64 > most_bytes {
+        return Err(too_large());
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+pub(super) fn read(path: &Path, program: Option<&str>) -> Result<Vec<Entry>> {
+    parse(&path.display().to_string(), &read_text(path, LARGEST_FILE)?, program)
 }
 
 /// `program` may have a section too, though it is not one of [`PROGRAMS`].
-pub(super) fn parse(name: &str, bytes: &[u8], program: Option<&str>) -> Result<Vec<Entry>> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+pub(super) fn parse(name: &str, text: &str, program: Option<&str>) -> Result<Vec<Entry>> {
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let mut reader = Reader { name, text: &text, line_ends, program, entries: Vec::new() };
-    let document = DeTable::parse(&text).map_err(|error| {
+    let mut reader = Reader { name, text, line_ends, program, entries: Vec::new() };
+    let document = DeTable::parse(text).map_err(|error| {
         Error::input(error.message()).within(reader.place(error.span().map_or(0, |span| span.start)))
     })?;
     reader.sections(document.get_ref(), None, None)?;

@@ -6,6 +6,7 @@ mod merge;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+pub use file::read_text;
 use include_dir::{Dir, include_dir};
 use itertools::Itertools;
 pub use merge::{COMMAND_LINE, Merged, Setting, bad_flags};
@@ -123,7 +124,8 @@ impl Config {
         let Some(file) = BUILT_IN.get_file(format!("{name}.toml")) else {
             return Err(Error::input(unknown("machine", machine, built_in_machines())));
         };
-        let entries = file::parse(&format!("the built-in {name}.toml"), file.contents(), program)?;
+        let entries =
+            file::parse(&format!("the built-in {name}.toml"), file.contents_utf8().unwrap_or_default(), program)?;
         self.push(Path::new(&name), entries, program)
     }
 

@@ -1,0 +1,78 @@
+//! Explaining timings: their performance classes, and design rules that tell the classes apart.
+
+mod classes;
+mod drawing;
+mod recording;
+mod rules;
+
+use std::fmt::{self, Display};
+
+use itertools::Itertools;
+pub use recording::{parse_tenzing, replay};
+use rules::Rules;
+use shakedown_backend::Random;
+use shakedown_report::{counted, duration};
+
+/// A schedule's description, and its time.
+pub type Timed = (String, f64);
+
+pub struct Analysis {
+    /// From fastest to slowest.
+    sorted: Vec<Timed>,
+    /// Where each class starts among them, and where the last ends.
+    bounds: Vec<usize>,
+    rules: Option<Rules>,
+}
+
+impl Analysis {
+    /// The rules are fitted to `fitted` of the schedules, drawn at random: by default half, up to 2,000. `None` if
+    /// there are no timings.
+    pub fn new(mut timings: Vec<Timed>, fitted: Option<usize>, random: Random) -> Option<Self> {
+        timings.sort_by(|a, b| a.1.total_cmp(&b.1));
+        timings.first()?;
+        let bounds = classes::bounds(&timings.iter().map(|(_, seconds)| *seconds).collect_vec());
+        let class_of = |place: usize| bounds.partition_point(|&start| start <= place) - 1;
+        let labelled = timings.iter().enumerate().map(|(place, (schedule, _))| (schedule.as_str(), class_of(place)));
+        let shuffled =
+            labelled.zip(0..).sorted_by_key(|(_, number)| random.bits(*number)).map(|(it, _)| it).collect_vec();
+        let fitted = fitted.unwrap_or((shuffled.len() / 2).min(2000)).min(shuffled.len() - 1);
+        let rules = (bounds.len() > 2).then(|| Rules::fit(&shuffled[..fitted], &shuffled[fitted..]));
+        Some(Self { sorted: timings, bounds, rules })
+    }
+
+    pub fn classes(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    /// The share of the held-out schedules whose class the rules give, if there are classes to tell apart.
+    pub fn accuracy(&self) -> Option<f64> {
+        self.rules.as_ref().map(|rules| rules.accuracy)
+    }
+}
+
+impl Display for Analysis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, classes) = (counted(self.sorted.len(), "schedule"), self.classes());
+        writeln!(
+            f,
+            "{count} in {classes} performance class{}, from fastest to slowest:\n",
+            if classes == 1 { "" } else { "es" }
+        )?;
+        writeln!(f, "{}", drawing::plot(&self.sorted, &self.bounds))?;
+        for (class, (&start, &end)) in self.bounds.iter().tuple_windows().enumerate() {
+            let (fastest, slowest) = (duration(self.sorted[start].1), duration(self.sorted[end - 1].1));
+            writeln!(f, "class {}: {}, from {fastest} to {slowest}", class + 1, counted(end - start, "schedule"))?;
+            self.rules.iter().flat_map(|rules| rules.of_class(class)).try_for_each(|rule| writeln!(f, "    {rule}"))?;
+        }
+        match &self.rules {
+            Some(rules) => writeln!(f, "\n{rules}")?,
+            None => writeln!(f, "\nThe times do not fall into separate classes, so there are no rules.")?,
+        }
+        for (which, (schedule, seconds)) in
+            [("fastest", &self.sorted[0]), ("slowest", &self.sorted[self.sorted.len() - 1])]
+        {
+            write!(f, "\nThe {which}, at {}:\n{}\n", duration(*seconds), drawing::by_stream(schedule))?;
+        }
+        Ok(())
+    }
+}

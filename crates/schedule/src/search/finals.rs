@@ -1,0 +1,54 @@
+//! Measuring the leaders afresh, since the fastest of many samples is partly luck.
+
+use itertools::Itertools;
+use shakedown_backend::{Result, Stream};
+use shakedown_report::Timing;
+
+use super::{FINALISTS, Search};
+
+/// With this many samples, the median is between the 4th lowest and the 4th highest 96 times in 100.
+const ROUNDS: usize = 15;
+const OUTSIDE: usize = 3;
+const SAMPLE_SECONDS: f64 = 4e-3;
+
+#[derive(Clone)]
+pub struct Finalist {
+    pub trial: usize,
+    pub timing: Timing,
+    /// A 95% confidence interval for the median, or the range of the samples if an interruption left too few.
+    pub interval: [f64; 2],
+}
+
+impl Finalist {
+    pub fn is_told_apart_from(&self, other: &Self) -> bool {
+        self.interval[1] < other.interval[0] || other.interval[1] < self.interval[0]
+    }
+}
+
+impl<S: Stream> Search<'_, S> {
+    /// The first few of what [`Self::run`] returns.
+    pub fn leaders<'f>(&self, field: &'f [usize]) -> &'f [usize] {
+        &field[..field.len().min(FINALISTS)]
+    }
+
+    /// Samples the trials in turn, many times over. Returns each once, from fastest to slowest, with wrong ones last.
+    pub fn finals(&mut self, trials: impl IntoIterator<Item = usize>) -> Result<Vec<Finalist>> {
+        let mut entrants = trials.into_iter().unique().map(|trial| (trial, Vec::new())).collect_vec();
+        // After an interruption there may be only a second left.
+        for round in 0..ROUNDS {
+            for (trial, samples) in entrants.iter_mut().filter(|_| round == 0 || !self.is_interrupted).collect_vec() {
+                samples.push(self.time(*trial, SAMPLE_SECONDS)?.0);
+            }
+        }
+        let finalist = |(trial, samples): (usize, Vec<f64>)| {
+            let timing = self.comm.timing(&samples)?;
+            let sorted = timing.sample_seconds.iter().copied().sorted_by(f64::total_cmp).collect_vec();
+            let outside = if sorted.len() == ROUNDS { OUTSIDE } else { 0 };
+            Ok(Finalist { trial, interval: [sorted[outside], sorted[sorted.len() - 1 - outside]], timing })
+        };
+        let mut finalists = entrants.into_iter().map(finalist).collect::<Result<Vec<_>>>()?;
+        let is_wrong = |finalist: &Finalist| self.trials[finalist.trial].verdict.fault.is_some();
+        finalists.sort_by(|a, b| is_wrong(a).cmp(&is_wrong(b)).then(a.timing.seconds.total_cmp(&b.timing.seconds)));
+        Ok(finalists)
+    }
+}
