@@ -191,6 +191,24 @@ fn planted_rules_are_found_and_shuffled_times_have_none() {
 }
 
 #[test]
+fn one_spread_of_times_has_rules_for_its_fast_end_unless_it_is_noise() {
+    let noise = |number: u64| Random::new(5).unit(number);
+    let spread = |effect: f64| {
+        let time = |((schedule, _), number): ((String, f64), _)| {
+            let gain = if schedule.starts_with('e') { effect } else { 0.0 };
+            (schedule, (1.0 + 0.4 * noise(number) * (1.0 - 0.8 * gain) + 0.08 * (effect - gain)).powi(2))
+        };
+        Analysis::new(planted_timings().into_iter().zip(0..).map(time).collect(), None, Random::new(1)).unwrap()
+    };
+    assert_eq!((spread(0.0).classes(), spread(0.0).accuracy()), (1, None));
+    assert!(
+        spread(1.0).classes() == 1 && spread(1.0).to_string().contains("fifth:\n    if "),
+        "{}",
+        spread(1.0)
+    );
+}
+
+#[test]
 fn following_the_least_time_beats_chance() {
     let timings = planted_timings();
     let total = |policy| (0..30).map(|seed| replay(&timings, policy, 25, Random::new(seed))).sum::<f64>();

@@ -16,6 +16,9 @@ use shakedown_report::{counted, duration};
 /// A schedule's description, and its time.
 pub type Timed = (String, f64);
 
+/// One in this many.
+const FAST_END: usize = 5;
+
 pub struct Analysis {
     /// From fastest to slowest.
     sorted: Vec<Timed>,
@@ -31,12 +34,17 @@ impl Analysis {
         timings.sort_by(|a, b| a.1.total_cmp(&b.1));
         timings.first()?;
         let bounds = classes::bounds(&timings.iter().map(|(_, seconds)| *seconds).collect_vec());
-        let class_of = |place: usize| bounds.partition_point(|&start| start <= place) - 1;
+        // Where the times form one spread, rules may still tell its fast end from the rest.
+        let cuts = if bounds.len() > 2 { bounds.clone() } else { vec![0, timings.len() / FAST_END] };
+        let class_of = |place: usize| cuts.partition_point(|&start| start <= place) - 1;
         let labelled = timings.iter().enumerate().map(|(place, (schedule, _))| (schedule.as_str(), class_of(place)));
         let shuffled =
             labelled.zip(0..).sorted_by_key(|(_, number)| random.bits(*number)).map(|(it, _)| it).collect_vec();
         let fitted = fitted.unwrap_or((shuffled.len() / 2).min(2000)).min(shuffled.len() - 1);
-        let rules = (bounds.len() > 2).then(|| Rules::fit(&shuffled[..fitted], &shuffled[fitted..]));
+        let rules = Rules::fit(&shuffled[..fitted], &shuffled[fitted..]);
+        // That is, if they halve the mistakes of saying that none is fast.
+        let explains_spread = shuffled.len() >= 10 * FAST_END && 1.0 - rules.accuracy < 0.5 / FAST_END as f64;
+        let rules = (bounds.len() > 2 || explains_spread).then_some(rules);
         Some(Self { sorted: timings, bounds, rules })
     }
 
@@ -44,7 +52,7 @@ impl Analysis {
         self.bounds.len() - 1
     }
 
-    /// The share of the held-out schedules whose class the rules give, if there are classes to tell apart.
+    /// The share of the held-out schedules whose class the rules give, if there are rules.
     pub fn accuracy(&self) -> Option<f64> {
         self.rules.as_ref().map(|rules| rules.accuracy)
     }
@@ -62,11 +70,14 @@ impl Display for Analysis {
         for (class, (&start, &end)) in self.bounds.iter().tuple_windows().enumerate() {
             let (fastest, slowest) = (duration(self.sorted[start].1), duration(self.sorted[end - 1].1));
             writeln!(f, "class {}: {}, from {fastest} to {slowest}", class + 1, counted(end - start, "schedule"))?;
+            if classes == 1 && self.rules.is_some() {
+                writeln!(f, "  its fastest fifth:")?;
+            }
             self.rules.iter().flat_map(|rules| rules.of_class(class)).try_for_each(|rule| writeln!(f, "    {rule}"))?;
         }
         match &self.rules {
             Some(rules) => writeln!(f, "\n{rules}")?,
-            None => writeln!(f, "\nThe times do not fall into separate classes, so there are no rules.")?,
+            None => writeln!(f, "\nThe times do not fall into separate classes, and no rules explain the fastest.")?,
         }
         for (which, (schedule, seconds)) in
             [("fastest", &self.sorted[0]), ("slowest", &self.sorted[self.sorted.len() - 1])]

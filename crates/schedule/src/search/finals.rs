@@ -6,9 +6,9 @@ use shakedown_report::Timing;
 
 use super::{FINALISTS, Search};
 
-/// With this many samples, the median is between the 4th lowest and the 4th highest 96 times in 100.
-const ROUNDS: usize = 15;
-const OUTSIDE: usize = 3;
+/// With this many samples, the median is between the 10th lowest and the 10th highest 97 times in 100.
+const ROUNDS: usize = 31;
+const OUTSIDE: usize = 9;
 const SAMPLE_SECONDS: f64 = 4e-3;
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl<S: Stream> Search<'_, S> {
         // After an interruption there may be only a second left.
         for round in 0..ROUNDS {
             for (trial, samples) in entrants.iter_mut().filter(|_| round == 0 || !self.is_interrupted).collect_vec() {
-                samples.push(self.time(*trial, SAMPLE_SECONDS)?.0);
+                samples.push(self.time(*trial, SAMPLE_SECONDS, |laps| laps.iter().sum::<f64>() / laps.len() as f64)?.0);
             }
         }
         let finalist = |(trial, samples): (usize, Vec<f64>)| {

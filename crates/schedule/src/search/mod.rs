@@ -3,6 +3,7 @@
 mod finals;
 mod mcts;
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,14 @@ pub use mcts::{Policy, Tree, explore};
 use serde::{Deserialize, Serialize};
 use shakedown_backend::{Error, Random, Result, Stream};
 use shakedown_comm::Comm;
+use shakedown_report::{lower_median, median};
 
 use crate::{Executor, Schedule, Space};
 
-/// A sample in a race is about this long.
+/// A first sample is about this long.
 const SAMPLE_SECONDS: f64 = 5e-4;
 const FINALISTS: usize = 8;
+const MOST_SLOW: usize = 81;
 const MOST_FOR_BRUTE: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,7 +81,7 @@ pub struct Trial {
 impl Trial {
     /// A wrong schedule counts as the slowest.
     pub fn seconds(&self) -> f64 {
-        if self.verdict.fault.is_none() { shakedown_report::lower_median(&self.samples) } else { f64::MAX }
+        if self.verdict.fault.is_none() { lower_median(&self.samples) } else { f64::MAX }
     }
 }
 
@@ -132,7 +135,7 @@ impl<'a, S: Stream> Search<'a, S> {
                 }
                 for samples in 2..=limits.samples {
                     field.iter().try_for_each(|&trial| {
-                        if may_go_on(self, &field) { self.sample_up_to(trial, samples) } else { Ok(()) }
+                        if may_go_on(self, &field) { self.sample_up_to(trial, samples, SAMPLE_SECONDS) } else { Ok(()) }
                     })?;
                 }
             }
@@ -142,29 +145,44 @@ impl<'a, S: Stream> Search<'a, S> {
                 }
                 let trial = self.enter(space.schedule(path))?;
                 field.push(trial);
-                self.sample_up_to(trial, limits.samples)?;
+                self.sample_up_to(trial, limits.samples, SAMPLE_SECONDS)?;
                 // Only these samples, so that a resumed search takes the same path.
                 let Trial { samples, verdict, .. } = &self.trials[trial];
                 let least = samples.iter().take(limits.samples).copied().fold(f64::MAX, f64::min);
                 Ok(Some(if verdict.fault.is_some() { f64::MAX } else { least }))
             })?,
         }
-        self.race(field, limits.samples)
+        self.sort(field, limits.samples)
     }
 
-    /// Each round keeps the faster third, and samples those twice more.
-    fn race(&mut self, mut field: Vec<usize>, mut samples: usize) -> Result<Vec<usize>> {
-        let mut running = field.len();
+    /// Sorts the field, with both ends raced, since a schedule may also be last by bad luck alone.
+    fn sort(&mut self, mut field: Vec<usize>, samples: usize) -> Result<Vec<usize>> {
+        self.race(&mut field, samples, FINALISTS, |a, b| a.total_cmp(&b))?;
+        let first_slow = FINALISTS.max(field.len().saturating_sub(MOST_SLOW)).min(field.len());
+        self.race(&mut field[first_slow..], samples, 1, |a, b| b.total_cmp(&a))?;
+        field[first_slow..].reverse();
+        Ok(field)
+    }
+
+    /// Until `left` are left, each round keeps the third that come first, and gives those two more and longer samples.
+    fn race(
+        &mut self,
+        field: &mut [usize],
+        mut samples: usize,
+        left: usize,
+        order: fn(f64, f64) -> Ordering,
+    ) -> Result<()> {
+        let (mut running, mut seconds) = (field.len(), SAMPLE_SECONDS);
         loop {
-            field[..running].sort_by(|&a, &b| self.trials[a].seconds().total_cmp(&self.trials[b].seconds()));
-            if running <= FINALISTS || self.is_interrupted {
-                return Ok(field);
+            field[..running].sort_by(|&a, &b| order(self.trials[a].seconds(), self.trials[b].seconds()));
+            if running <= left || self.is_interrupted {
+                return Ok(());
             }
-            running = (running / 3).max(FINALISTS);
+            running = (running / 3).max(left);
             for (more, &trial) in (1..=2).cartesian_product(&field[..running]) {
-                self.sample_up_to(trial, samples + more)?;
+                self.sample_up_to(trial, samples + more, seconds)?;
             }
-            samples += 2;
+            (samples, seconds) = (samples + 2, (2.0 * seconds).min(8.0 * SAMPLE_SECONDS));
         }
     }
 
@@ -189,12 +207,13 @@ impl<'a, S: Stream> Search<'a, S> {
             own_samples: Vec::new(),
         };
         let (number, _) = self.trials.insert_full(text, trial);
-        self.sample_up_to(number, 1).map(|()| number)
+        self.sample_up_to(number, 1, SAMPLE_SECONDS).map(|()| number)
     }
 
-    fn sample_up_to(&mut self, number: usize, samples: usize) -> Result<()> {
+    fn sample_up_to(&mut self, number: usize, samples: usize, seconds: f64) -> Result<()> {
         while self.trials[number].samples.len() < samples.min(if self.is_interrupted { 1 } else { usize::MAX }) {
-            let (own, slowest) = self.time(number, SAMPLE_SECONDS)?;
+            // One stall of the host would swamp the mean of so short a sample.
+            let (own, slowest) = self.time(number, seconds, median)?;
             let (text, trial) = self.trials.get_index_mut(number).expect("it has been entered");
             trial.samples.push(slowest);
             trial.own_samples.push(own);
@@ -204,11 +223,14 @@ impl<'a, S: Stream> Search<'a, S> {
     }
 
     /// The time of one iteration, on this rank and on the slowest, from a batch that takes about `seconds`.
-    fn time(&mut self, number: usize, seconds: f64) -> Result<(f64, f64)> {
+    fn time(&mut self, number: usize, seconds: f64, typical: fn(&[f64]) -> f64) -> Result<(f64, f64)> {
         let (comm, run) = (self.comm, self.executor.prepare(&self.trials[number].schedule)?);
         run()?;
         let iterations = ((seconds / comm.slowest(comm.time(&run)?)?) as usize).clamp(1, 1000);
-        let own = comm.time(|| (0..iterations).try_for_each(|_| run()))? / iterations as f64;
+        comm.barrier()?;
+        let mut last = Instant::now();
+        let lap = |_| run().map(|()| Instant::now()).map(|now| (now - std::mem::replace(&mut last, now)).as_secs_f64());
+        let own = typical(&(0..iterations).map(lap).collect::<Result<Vec<_>>>()?);
         drop(run);
         let news = (own, self.start.elapsed(), self.witness.is_interrupted());
         let (slowest, spent, is_interrupted) =
