@@ -201,11 +201,7 @@ fn one_spread_of_times_has_rules_for_its_fast_end_unless_it_is_noise() {
         Analysis::new(planted_timings().into_iter().zip(0..).map(time).collect(), None, Random::new(1)).unwrap()
     };
     assert_eq!((spread(0.0).classes(), spread(0.0).accuracy()), (1, None));
-    assert!(
-        spread(1.0).classes() == 1 && spread(1.0).to_string().contains("fifth:\n    if "),
-        "{}",
-        spread(1.0)
-    );
+    assert!(spread(1.0).classes() == 1 && spread(1.0).to_string().contains("fifth:\n    if "), "{}", spread(1.0));
 }
 
 #[test]
