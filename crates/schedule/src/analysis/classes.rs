@@ -6,6 +6,18 @@ const STANDARD_ERRORS: f64 = 3.0;
 
 /// Where each class starts among the `sorted` times, and where the last ends.
 pub(super) fn bounds(sorted: &[f64]) -> Vec<usize> {
+    let coarse = valleys(sorted, f64::INFINITY);
+    // A distant class widens the bandwidth, which blurs near ones. So each part is cut again at its own scale, but only
+    // at gaps, which weigh less than one time does: at a fine enough scale, any class has ripples.
+    let mut fine = vec![0];
+    for part in coarse.windows(2) {
+        fine.extend(valleys(&sorted[part[0]..part[1]], 1.0)[1..].iter().map(|bound| part[0] + bound));
+    }
+    fine
+}
+
+/// As [`bounds`], with one bandwidth for all the times, and only at valleys that weigh less than `heaviest`.
+fn valleys(sorted: &[f64], heaviest: f64) -> Vec<usize> {
     // On a scale of logarithms, since noise is a share of the time.
     let (logs, count) = (sorted.iter().map(|time| time.ln()).collect::<Vec<_>>(), sorted.len() as f64);
     let mean = logs.iter().sum::<f64>() / count;
@@ -20,16 +32,18 @@ pub(super) fn bounds(sorted: &[f64]) -> Vec<usize> {
 
     let (mut bounds, mut peak, mut valley) = (vec![0], 0, 0);
     for (i, &weight) in weights.iter().enumerate() {
-        if is_above(weights[peak], weights[valley]) && is_above(weight, weights[valley]) {
+        let floor = weights[valley];
+        if floor < heaviest && is_above(weights[peak], floor) && is_above(weight, floor) {
             bounds.push(logs.partition_point(|&log| log < point(valley)));
             (peak, valley) = (i, i);
         } else if weight > weights[peak] {
             (peak, valley) = (i, i);
-        } else if weight < weights[valley] {
+        } else if weight < floor {
             valley = i;
         }
     }
     bounds.push(sorted.len());
+    bounds.dedup();
     bounds
 }
 
