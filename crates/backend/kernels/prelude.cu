@@ -75,6 +75,24 @@ INLINE void let_next_kernel_start() {}
 INLINE void await_previous_kernel() {}
 #endif
 
+// Gives way for about a microsecond, in a loop that polls memory.
+INLINE void pause() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+  __nanosleep(1000);
+#elif defined(__HIP_DEVICE_COMPILE__)
+  __builtin_amdgcn_s_sleep(32);
+#endif
+}
+
+// atomicMax on shared memory, called by every thread of a block.
+INLINE void raise_together(u32 *maximum, u32 value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  value = __reduce_max_sync(~0u, value);
+  if (threadIdx.x % 32 != 0) return;
+#endif
+  atomicMax(maximum, value);
+}
+
 // A loop over 0..count, shared among all threads of a one-dimensional grid of any size.
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (u64)gridDim.x * blockDim.x)

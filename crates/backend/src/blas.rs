@@ -1,6 +1,8 @@
 //! Level-3 BLAS on views. Adjoints are resolved here, so that backends see only what plain BLAS accepts.
 
-use crate::{MatrixView, Result, Scalar, Stream};
+use std::ffi::c_int;
+
+use crate::{Error, MatrixView, Result, Scalar, Stream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Uplo {
@@ -32,6 +34,10 @@ pub enum BlasCall<T> {
     Gemm { alpha: T, a: MatrixView<T>, b: MatrixView<T>, beta: T, c: MatrixView<T> },
     Herk { uplo: Uplo, alpha: f64, a: MatrixView<T>, beta: f64, c: MatrixView<T> },
     Trsm { side: Side, uplo: Uplo, diagonal: Diagonal, a: MatrixView<T>, b: MatrixView<T> },
+}
+
+pub(crate) fn int(size: usize) -> Result<c_int> {
+    c_int::try_from(size).map_err(|_| Error::input(format!("a dimension of {size} is past the 32-bit limit of BLAS")))
 }
 
 /// Any operand may be an adjoint view, the output too. A `beta` of zero overwrites the output, NaN included.

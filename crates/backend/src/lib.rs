@@ -12,6 +12,7 @@ mod error;
 pub mod gpu;
 pub mod host;
 mod interface;
+mod library;
 mod matrix;
 mod patience;
 mod random;

@@ -84,6 +84,11 @@ impl<T: Pod> MatrixView<T> {
         Self::new(&corner, bottom - top, right - left, self.stride).adjoint_if(self.adjoint)
     }
 
+    /// The stored diagonal, as one row.
+    pub fn diagonal(&self) -> Self {
+        Self::new(&self.buffer, 1, self.stored_rows.min(self.stored_cols), self.stride + 1)
+    }
+
     /// Borrows the stored matrix from host memory, like [`Buffer::read`].
     pub fn read(&self) -> MatrixGuard<T> {
         self.guard(false)

@@ -100,6 +100,8 @@ pub trait Scalar:
     const TYPE: ScalarType;
     /// The same field in double precision, for checks.
     type Wide: Scalar;
+    /// The same field in single precision.
+    type Narrow: Scalar;
 
     /// Rounds to this type. A real type drops `im`.
     fn from_parts(re: f64, im: f64) -> Self;
@@ -144,10 +146,11 @@ pub trait Scalar:
 }
 
 macro_rules! scalar {
-    ($T:ty, $name:ident, $Wide:ty, |$re:ident, $im:pat_param| $build:expr, |$x:ident| $parts:expr) => {
+    ($T:ty, $name:ident, $Narrow:ty, $Wide:ty, |$re:ident, $im:pat_param| $build:expr, |$x:ident| $parts:expr) => {
         impl Scalar for $T {
             const TYPE: ScalarType = ScalarType::$name;
             type Wide = $Wide;
+            type Narrow = $Narrow;
 
             #[inline(always)]
             fn from_parts($re: f64, $im: f64) -> Self {
@@ -174,10 +177,10 @@ macro_rules! scalar {
     };
 }
 
-scalar!(f32, S, f64, |re, _| re as f32, |x| (f64::from(x), 0.0));
-scalar!(f64, D, f64, |re, _| re, |x| (x, 0.0));
-scalar!(c32, C, c64, |re, im| c32::new(re as f32, im as f32), |x| (f64::from(x.re), f64::from(x.im)));
-scalar!(c64, Z, c64, |re, im| c64::new(re, im), |x| (x.re, x.im));
+scalar!(f32, S, f32, f64, |re, _| re as f32, |x| (f64::from(x), 0.0));
+scalar!(f64, D, f32, f64, |re, _| re, |x| (x, 0.0));
+scalar!(c32, C, c32, c64, |re, im| c32::new(re as f32, im as f32), |x| (f64::from(x.re), f64::from(x.im)));
+scalar!(c64, Z, c32, c64, |re, im| c64::new(re, im), |x| (x.re, x.im));
 
 /// The larger number, or NaN if either is. `f64::max` drops NaN, which would let a broken result pass a check.
 #[inline]

@@ -94,6 +94,9 @@ impl Comm {
 
     /// Replaces each number with its sum over the ranks.
     pub fn sum(&self, numbers: &mut [f64]) -> Result<()> {
+        if self.size() == 1 {
+            return Ok(());
+        }
         let add = |left: Vec<f64>, right: Vec<f64>| left.into_iter().zip(right).map(|(a, b)| a + b).collect();
         numbers.copy_from_slice(&self.all_reduce(numbers.to_vec(), add)?);
         Ok(())

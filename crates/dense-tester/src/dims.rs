@@ -5,7 +5,7 @@ use shakedown_launcher::values;
 
 /// The most cases in one sweep.
 pub const MOST_CASES: usize = 100_000;
-const LARGEST: usize = 1 << 30;
+pub const LARGEST: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dim {
@@ -50,6 +50,11 @@ pub fn range(text: &str) -> Result<Sweep<usize>, String> {
 
 pub fn positive_range(text: &str) -> Result<Sweep<usize>, String> {
     range(text).and_then(|sweep| if sweep.0[0] > 0 { Ok(sweep) } else { Err("it must be at least 1".into()) })
+}
+
+pub fn threads(text: &str) -> Result<Sweep<usize>, String> {
+    let is_sane = |sweep: &Sweep<usize>| sweep.0.iter().all(|&count| count <= 1024);
+    Some(positive_range(text)?).filter(is_sane).ok_or_else(|| "it is past the limit of 1024".into())
 }
 
 /// `MxNxK` advances its ranges together, and `M*N*K` takes their product. The last that is given stands for the rest.

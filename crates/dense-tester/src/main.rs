@@ -4,23 +4,29 @@ mod case;
 mod dims;
 mod flags;
 mod measure;
+mod memory;
 mod output;
+mod routine;
+mod source;
+mod sweep;
+mod words;
 
 use flags::DenseTester;
 use itertools::Itertools;
-use shakedown_backend::{Error, Result, with_scalar};
-use shakedown_dense::{DenseKernels, VendorSolvers};
+use output::Output;
+use shakedown_backend::{BackendKind, Error, Result, with_scalar};
+use shakedown_dense::vendor::VendorSolvers;
 use shakedown_launcher::{AnyJob, BackendChoice, Common, Job, MiniApp, Plan};
-use shakedown_report::{Status, counted};
+use shakedown_report::Status;
 
 impl MiniApp for DenseTester {
     const NAME: &str = "dense-tester";
+    const GPU_AWARE_VARIABLE: Option<&str> = Some("SLATE_GPU_AWARE_MPI");
 
     fn plan(&self, common: &Common) -> Result<Plan> {
-        let mut summary =
-            format!("{} of {}", counted(self.cases(common)?.len(), "case"), self.routines().iter().join(", "));
+        let mut summary = self.summary(&self.sweep_plan(common)?.cases)?;
         let Some((p, q)) = self.grid.first() else {
-            return Ok(Plan::new(summary, if self.routine.is_some() { 1 } else { 4 }));
+            return Ok(Plan::new(summary, if self.is_quick() { 4 } else { 1 }));
         };
         if self.grid.iter().any(|grid| grid.0 * grid.1 != p * q) {
             return Err(Error::input("every --grid of one run must have the same number of ranks"));
@@ -43,32 +49,39 @@ impl MiniApp for DenseTester {
 
 impl DenseTester {
     /// A case that does not fit in memory is skipped, and fails the run only once the others are done.
-    fn sweep<B: VendorSolvers<Stream: DenseKernels>>(&self, job: &Job<B>) -> Result<()> {
-        let (cases, table) = (self.cases(job.flags())?, output::table());
-        let (mut failures, mut too_large) = (0, Vec::<Error>::new());
-        job.say(format!("\n{}", table.header()))?;
+    fn sweep<B: VendorSolvers>(&self, job: &Job<B>) -> Result<()> {
+        let sweep::Plan { cases, warnings } = job.comm().agree(self.sweep_plan(job.flags()))?;
+        warnings.iter().for_each(|warning| job.warn(warning));
+        if !self.panel_threads.is_empty() && job.backend.kind() != BackendKind::Cpu {
+            job.warn("--panel-threads has no effect on a GPU, where panels are factored on the device");
+        }
+        let (mut output, mut statuses, mut too_large) = (Output::default(), Vec::new(), None);
         for (done, case) in cases.iter().enumerate() {
+            let setup = case.setup(job.backend.kind(), job.comm());
+            output.begin(job, case, &setup)?;
             let progress = job.progress(&case.to_string(), cases.len());
             progress.set_done(done);
-            let setup = self.setup(case, job.backend.kind(), job.comm());
-            let outcome = match job.require_memory(&case.to_string(), case.memory(&setup, job.flags().reference)) {
-                Ok(()) => Some(with_scalar!(case.scalar, T => measure::measure::<B, T>(job, case, &setup))?),
-                Err(error) if job.comm().is_common_error(&error) => {
-                    too_large.push(error);
-                    None
-                }
-                Err(error) => return Err(error),
+            let outcome = if case.routine.is_mixed() && !case.scalar.is_double() {
+                job.warn(format!("{case} is skipped, since a mixed solver starts from type d or z"));
+                None
+            } else if let Some(refusal) = memory::refusal(job, case)? {
+                too_large.replace(refusal).inspect(|earlier| job.warn(earlier));
+                None
+            } else {
+                Some(with_scalar!(case.scalar, T => measure::measure::<B, T>(job, self, case, &setup))?)
             };
             drop(progress);
-            failures += usize::from(output::report(job, &table, case, &setup, outcome.as_ref())? == Status::Fail);
+            statuses.push(output.report(job, case, &setup, outcome.as_ref())?);
         }
-        let (count, skipped) = (cases.len(), too_large.len());
-        job.say(match (failures, skipped) {
+        job.say(output.legend())?;
+        let count = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
+        job.say(match (count(Status::Fail), count(Status::Skipped)) {
             (0, 0) if self.check => "\nAll tests passed.".into(),
             (0, 0) => "\nNothing was checked.".into(),
-            _ => format!("\n{failures} of {count} tests FAILED, {skipped} skipped."),
+            (0, skipped) => format!("\nNo test failed, but {skipped} of {} were skipped.", cases.len()),
+            (failures, skipped) => format!("\n{failures} of {} tests FAILED, {skipped} skipped.", cases.len()),
         })?;
-        too_large.into_iter().next().map_or(Ok(()), |error| Err(job.comm().common_error(error)))
+        too_large.map_or(Ok(()), |error| Err(job.comm().common_error(error)))
     }
 }
 

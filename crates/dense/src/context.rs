@@ -1,50 +1,51 @@
-//! What the routines share on one rank: streams, workspace, and the way to the other ranks.
+//! What the routines share on one rank.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::ops::Range;
 
-use shakedown_backend::{Backend, Buffer, MatrixView, Priority, Result, Scalar, Stream};
+use shakedown_backend::{Backend, Buffer, Event, Priority, Result, Stream};
 use shakedown_comm::{Comm, Router};
+use shakedown_report::Span;
 
-use crate::matrix::padded;
+use crate::lane::{Lane, Scratch};
+use crate::{DenseKernels, Matrix};
 
-/// What a piece of workspace is for. A number tells apart those of steps that are in flight together.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Scratch {
-    ColumnPanel(usize),
-    RowPanel(usize),
-    Diagonal,
-    InTransit,
-    PartialSums,
-    Solution,
-    Status,
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// How many panels may be ready before the update that needs the first of them has finished.
+    pub lookahead: usize,
+    /// The most columns of an LU or QR panel that are factored in one piece.
+    pub inner_width: Option<usize>,
+    /// On the CPU, a pool of this many threads for panels. Otherwise they share the threads of the updates.
+    pub panel_threads: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { lookahead: 1, inner_width: None, panel_threads: None }
+    }
 }
 
 pub struct Context<'a, B: Backend> {
-    backend: B,
-    pub(crate) router: &'a Router<B::Stream>,
-    /// How many panels may be ready before the update that needs the first of them has finished.
-    pub(crate) lookahead: usize,
-    /// Panels and messages, which everything else waits for.
-    pub(crate) urgent: B::Stream,
+    pub(crate) options: Options,
+    /// Panels, which everything else waits for.
+    pub(crate) urgent: Lane<'a, B>,
     /// Trailing updates.
-    pub(crate) bulk: B::Stream,
-    /// Kept between calls, so that peers map each buffer once.
-    workspace: RefCell<HashMap<Scratch, Buffer<u8>>>,
+    pub(crate) bulk: Lane<'a, B>,
 }
 
-impl<'a, B: Backend> Context<'a, B> {
-    pub fn new(backend: &B, router: &'a Router<B::Stream>, lookahead: usize) -> Result<Self> {
+impl<'a, B: Backend<Stream: DenseKernels>> Context<'a, B> {
+    pub fn new(backend: &B, router: &'a Router<B::Stream>, options: Options) -> Result<Self> {
         let (urgent, bulk) = (backend.stream(Priority::High)?, backend.stream(Priority::Normal)?);
-        Ok(Self { backend: backend.clone(), router, lookahead, urgent, bulk, workspace: RefCell::default() })
+        let urgent = options.panel_threads.map_or(Ok(urgent.clone()), |threads| urgent.with_threads(threads))?;
+        Ok(Self { options, urgent: Lane::new(backend, router, urgent), bulk: Lane::new(backend, router, bulk) })
     }
 
     pub fn comm(&self) -> &Comm {
-        self.router.comm()
+        self.urgent.router.comm()
     }
 
     pub fn backend(&self) -> &B {
-        &self.backend
+        &self.urgent.backend
     }
 
     /// Routines start after the work that is queued here.
@@ -52,26 +53,39 @@ impl<'a, B: Backend> Context<'a, B> {
         &self.urgent
     }
 
+    /// Runs routines, and returns when each panel, update and message ran. Stream 0 is the panels'.
+    pub fn trace(&self, routines: impl FnOnce() -> Result<()>) -> Result<Vec<Span>> {
+        let (origin, lanes) = (self.urgent.record_timed()?, [&self.urgent, &self.bulk]);
+        lanes.iter().for_each(|lane| drop(lane.spans.replace(Some(Vec::new()))));
+        let (outcome, recorded) = (routines(), lanes.map(|lane| lane.spans.take().unwrap_or_default()));
+        let mut spans = outcome.map(|()| Vec::new())?;
+        for (stream, recorded) in recorded.into_iter().enumerate() {
+            for (name, [start, end]) in recorded {
+                let seconds = start.seconds_since(&origin)?..end.seconds_since(&origin)?;
+                spans.push(Span { name: name.into(), stream: Some(stream), seconds });
+            }
+        }
+        Ok(spans)
+    }
+
     pub(crate) fn sync(&self) -> Result<()> {
         self.urgent.sync().and_then(|()| self.bulk.sync())
     }
 
-    pub(crate) fn scratch<T: bytemuck::Pod>(&self, purpose: Scratch, len: usize) -> Result<Buffer<T>> {
-        let (mut workspace, bytes) = (self.workspace.borrow_mut(), len * size_of::<T>());
-        if workspace.get(&purpose).is_none_or(|buffer| buffer.len() < bytes) {
-            workspace.insert(purpose, self.backend.alloc(bytes)?);
-        }
-        Ok(workspace[&purpose].slice(..bytes).cast())
+    /// Called by every rank: runs a factorization, which notes its first bad pivot on the device, and returns the first
+    /// that any rank met.
+    pub(crate) fn first_bad_pivot(&self, factor: impl FnOnce(&Buffer<usize>) -> Result<()>) -> Result<Option<usize>> {
+        let info = self.urgent.scratch::<usize>(Scratch::Status, 1)?;
+        self.urgent.fill_bytes(&info, 0)?;
+        factor(&info).and_then(|()| self.sync())?;
+        let mine = Some(self.urgent.download(&info)?[0]).filter(|&order| order > 0);
+        self.comm().all_reduce(mine, |a, b| a.into_iter().chain(b).min())
     }
+}
 
-    /// A matrix whose layout depends only on its size and orientation, so that its buffer can be sent as it is.
-    pub(crate) fn scratch_matrix<T: Scalar>(
-        &self,
-        purpose: Scratch,
-        (rows, cols): (usize, usize),
-        adjoint: bool,
-    ) -> Result<MatrixView<T>> {
-        let (rows, cols) = if adjoint { (cols, rows) } else { (rows, cols) };
-        Ok(MatrixView::new(&self.scratch(purpose, padded(rows) * cols)?, rows, cols, padded(rows)).adjoint_if(adjoint))
+impl<T> Matrix<T> {
+    /// The columns of each step of a factorization. A rank outside the grid has none.
+    pub(crate) fn panels(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + use<T> {
+        self.cols.tiles(0..self.grid.position().map_or(0, |_| self.rows.len.min(self.cols.len)))
     }
 }

@@ -30,6 +30,10 @@ impl Grid {
         (p, ranks / p)
     }
 
+    pub fn ranks(self) -> usize {
+        self.p * self.q
+    }
+
     pub fn rank_at(self, row: usize, column: usize) -> usize {
         if self.order == GridOrder::Column { row + column * self.p } else { row * self.q + column }
     }
@@ -50,6 +54,11 @@ impl Grid {
         self.transposed().my_row()
     }
 
+    /// Whether both put every rank in the same place.
+    pub(crate) fn is_like(self, other: Self) -> bool {
+        (self.p, self.q) == (other.p, other.q) && (self.order == other.order || self.p == 1 || self.q == 1)
+    }
+
     pub(crate) fn transposed(self) -> Self {
         let order = if self.order == GridOrder::Column { GridOrder::Row } else { GridOrder::Column };
         Self { p: self.q, q: self.p, order, ..self }
@@ -66,50 +75,57 @@ pub struct Axis {
     pub me: Option<usize>,
 }
 
+/// Indices and ranges are those of the whole matrix, unless they are called local.
 impl Axis {
-    pub fn tiles(self) -> usize {
-        self.len.div_ceil(self.nb)
+    pub fn all(self) -> Range<usize> {
+        0..self.len
     }
 
-    pub fn owner(self, tile: usize) -> usize {
-        tile % self.procs
+    pub fn from(self, index: usize) -> Range<usize> {
+        index..self.len
     }
 
-    pub fn owns(self, tile: usize) -> bool {
-        self.me == Some(self.owner(tile))
+    pub fn owner(self, index: usize) -> usize {
+        index / self.nb % self.procs
     }
 
-    /// The global indices of a tile.
-    pub fn global(self, tile: usize) -> Range<usize> {
-        tile * self.nb..self.len.min((tile + 1) * self.nb)
+    pub fn owns(self, index: usize) -> bool {
+        self.me == Some(self.owner(index))
     }
 
-    /// This rank's tiles among `tiles`.
-    pub fn mine(self, tiles: Range<usize>) -> impl Iterator<Item = usize> + Clone {
-        let first =
-            self.me.map_or(tiles.end, |me| tiles.start + (me + self.procs - self.owner(tiles.start)) % self.procs);
-        (first..tiles.end.min(self.tiles())).step_by(self.procs)
+    /// `range`, cut where tiles meet.
+    pub fn tiles(self, range: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> + Clone {
+        let numbers = if range.is_empty() { 0..0 } else { range.start / self.nb..range.end.div_ceil(self.nb) };
+        numbers.map(move |tile| range.start.max(tile * self.nb)..range.end.min((tile + 1) * self.nb))
     }
 
-    /// Where this rank stores its part of `tiles`.
-    pub fn local(self, tiles: Range<usize>) -> Range<usize> {
-        self.local_before(tiles.start)..self.local_before(tiles.end.max(tiles.start))
+    /// Those of [`Self::tiles`] that this rank owns.
+    pub fn mine(self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> + Clone {
+        self.tiles(range).filter(move |tile| self.owns(tile.start))
+    }
+
+    /// Where this rank stores its part of `range`.
+    pub fn local(self, range: Range<usize>) -> Range<usize> {
+        self.local_index(range.start)..self.local_index(range.end.max(range.start))
     }
 
     pub fn local_len(self) -> usize {
-        self.local_before(self.tiles())
+        self.local_index(self.len)
     }
 
-    /// The global index of a stored one.
+    /// How many of this rank's indices come before `index`.
+    pub fn local_index(self, index: usize) -> usize {
+        let whole_tiles = self.me.map_or(0, |me| (index / self.nb).saturating_sub(me).div_ceil(self.procs));
+        whole_tiles * self.nb + if self.owns(index) { index % self.nb } else { 0 }
+    }
+
     pub fn global_index(self, local: usize) -> usize {
         (local / self.nb * self.procs + self.me.unwrap_or(0)) * self.nb + local % self.nb
     }
 
-    fn local_before(self, tile: usize) -> usize {
-        let tile = tile.min(self.tiles());
-        let whole = self.me.map_or(0, |me| tile.saturating_sub(me).div_ceil(self.procs)) * self.nb;
-        let has_last = tile > 0 && tile == self.tiles() && self.owns(tile - 1);
-        if has_last { whole - (tile * self.nb - self.len) } else { whole }
+    /// This rank's elements of a whole vector.
+    pub fn select<V: Copy>(self, whole: &[V]) -> Vec<V> {
+        self.mine(self.all()).map(|tile| &whole[tile]).collect::<Vec<_>>().concat()
     }
 }
 
@@ -125,8 +141,8 @@ mod tests {
             let axis = Axis { len, nb, procs, me: Some(me) };
             let stored = (0..len).filter(|i| i / nb % procs == me).collect_vec();
             assert_eq!((0..axis.local_len()).map(|i| axis.global_index(i)).collect_vec(), stored);
-            for (first, end) in (0..axis.tiles() + 3).array_combinations().map(|[first, end]| (first, end)) {
-                let expected = axis.mine(first..end).flat_map(|tile| axis.global(tile)).collect_vec();
+            for (first, end) in (0..=len).array_combinations().map(|[first, end]| (first, end)) {
+                let expected = axis.mine(first..end).flatten().collect_vec();
                 assert_eq!(stored[axis.local(first..end)], expected, "{axis:?} {first}..{end}");
             }
         }

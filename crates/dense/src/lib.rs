@@ -1,25 +1,49 @@
 //! Block-cyclic dense matrices, with products, factorizations and solvers.
 //!
 //! Every rank makes a [`Context`] and calls the same routines on its part of each [`Matrix`]. A routine's results are
-//! complete when it returns.
+//! complete when it returns, and every rank gets the same [`Outcome`]. Matrices of one call have one grid and one tile
+//! size, and may be adjoints.
+//!
+//! This distributes a matrix over four ranks, factors it once, and solves twice:
+//!
+//! ```
+#![doc = include_str!("../examples/solve.rs")]
+//! ```
 
 pub mod check;
 mod cholesky;
 mod context;
-mod gemm;
 mod generate;
 mod grid;
+mod hermitian;
 mod kernels;
+mod lane;
 mod lookahead;
+mod lu;
 mod matrix;
+mod messages;
+mod mixed;
+mod outcome;
 mod panel;
+mod products;
+mod qr;
 mod triangular;
-mod vendor;
+mod vectors;
+pub mod vendor;
 
-pub use cholesky::NotPositiveDefinite;
-pub use context::Context;
-pub use generate::Generator;
+pub use cholesky::Cholesky;
+pub use context::{Context, Options};
+pub use generate::{Generator, Input, Kind, Wanted};
 pub use grid::{Axis, Grid, GridOrder};
-pub use kernels::DenseKernels;
+pub use kernels::{DenseKernels, Part};
+pub use lu::{Lu, Pivoting};
 pub use matrix::Matrix;
-pub use vendor::{VendorCholesky, VendorSolvers};
+pub use mixed::{MixedOptions, Refinement};
+pub use outcome::{Outcome, Unsolved};
+pub use panel::Precision;
+pub use qr::Qr;
+
+pub fn knob(name: &str, default: usize) -> usize {
+    static KNOBS: std::sync::LazyLock<std::collections::HashMap<String, String>> = std::sync::LazyLock::new(|| std::env::vars().filter(|v| v.0.starts_with("K_")).collect());
+    KNOBS.get(name).map_or(default, |v| v.parse().unwrap())
+}

@@ -1,38 +1,38 @@
-//! The ordering between the urgent and the bulk stream, for algorithms that go panel by panel.
+//! The ordering between the urgent and the bulk lane, for algorithms that go panel by panel.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use shakedown_backend::{Backend, Event, Result, Stream};
 
-use crate::Context;
+use crate::lane::Lane;
+use crate::{Axis, Context, DenseKernels};
 
-/// Step k prepares a panel on the urgent stream, and then applies it on the bulk stream.
-pub(crate) struct Pipeline<'a, S: Stream> {
-    urgent: &'a S,
-    bulk: &'a S,
-    pub depth: usize,
+/// Step k prepares a panel on the urgent lane, and then applies it on the bulk lane.
+///
+/// Every rank issues its messages in the order of this one program, whichever lane they are on, so lookahead adds no way to
+/// deadlock.
+pub(crate) struct Pipeline<'a, B: Backend> {
+    context: &'a Context<'a, B>,
+    depth: usize,
     /// The ends of the latest bulk updates, newest first.
-    updates: VecDeque<S::Event>,
+    updates: VecDeque<<B::Stream as Stream>::Event>,
     step: usize,
 }
 
-impl<B: Backend> Context<'_, B> {
-    pub(crate) fn pipeline(&self, steps: usize) -> Pipeline<'_, B::Stream> {
-        Pipeline {
-            urgent: &self.urgent,
-            bulk: &self.bulk,
-            depth: self.lookahead.min(steps),
-            updates: VecDeque::new(),
-            step: 0,
-        }
+impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
+    /// For an algorithm with a step for each tile of `axis`.
+    pub(crate) fn pipeline(&self, axis: Axis) -> Pipeline<'_, B> {
+        let depth = self.options.lookahead.min(axis.len.div_ceil(axis.nb));
+        Pipeline { context: self, depth, updates: VecDeque::new(), step: 0 }
     }
 }
 
-impl<S: Stream> Pipeline<'_, S> {
-    /// Holds the urgent stream until it is no more than `depth` steps ahead. Returns the number of the workspace that
-    /// this frees for the step's panel.
+impl<B: Backend<Stream: DenseKernels>> Pipeline<'_, B> {
+    /// Holds the urgent lane until it is no more than `depth` steps ahead. Returns the number of the workspace that this
+    /// frees for the step's panel.
     pub fn begin_step(&mut self) -> Result<usize> {
-        self.updates.get(self.depth).map_or(Ok(()), |update| self.urgent.wait(update))?;
+        self.updates.get(self.depth).map_or(Ok(()), |update| self.context.urgent.wait(update))?;
         // The host stays a few steps ahead at most, so that no single wait is long enough to look like a hang.
         if self.updates.len() > self.depth + 2 {
             self.updates.pop_back().map_or(Ok(()), |update| update.sync())?;
@@ -41,17 +41,53 @@ impl<S: Stream> Pipeline<'_, S> {
         Ok(self.step % (self.depth + 1))
     }
 
-    /// Queues this step's bulk update, after the urgent work so far.
-    pub fn update(&mut self, queue: impl FnOnce(&S) -> Result<()>) -> Result<()> {
-        self.bulk.wait_for(self.urgent)?;
-        queue(self.bulk)?;
-        self.updates.push_front(self.bulk.record()?);
-        Ok(())
+    /// Queues this step's update on the bulk lane, after the urgent work so far.
+    pub fn update(&mut self, queue: impl FnOnce(&Lane<B>) -> Result<()>) -> Result<()> {
+        self.context.bulk.wait_for(&self.context.urgent)?;
+        self.finish_step(queue)
     }
 
-    /// Queues urgent work on tiles that the step before left to its bulk update. It follows [`Self::update`].
-    pub fn look_ahead(&self, queue: impl FnOnce(&S) -> Result<()>) -> Result<()> {
-        self.updates.get(1).map_or(Ok(()), |update| self.urgent.wait(update))?;
-        queue(self.urgent)
+    /// Queues the update of the indices from `first` on. Those of the next panels go to the urgent lane.
+    pub fn update_from(
+        &mut self,
+        axis: Axis,
+        first: usize,
+        apply: impl Fn(&Lane<B>, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let far = axis.len.min(first + self.depth * axis.nb);
+        self.update_parts(|lane| apply(lane, first..far), |lane| apply(lane, axis.from(far)))
+    }
+
+    /// The same for the indices before `end`, in an algorithm that goes backwards.
+    pub fn update_before(
+        &mut self,
+        axis: Axis,
+        end: usize,
+        apply: impl Fn(&Lane<B>, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let far = end.saturating_sub(self.depth * axis.nb);
+        self.update_parts(|lane| apply(lane, far..end), |lane| apply(lane, 0..far))
+    }
+
+    fn update_parts(
+        &mut self,
+        near: impl FnOnce(&Lane<B>) -> Result<()>,
+        far: impl FnOnce(&Lane<B>) -> Result<()>,
+    ) -> Result<()> {
+        let Context { urgent, bulk, .. } = self.context;
+        bulk.wait_for(urgent)?;
+        if self.depth > 0 {
+            // The step before left the furthest of these tiles to its bulk update.
+            self.updates.front().map_or(Ok(()), |update| urgent.wait(update))?;
+            urgent.span("lookahead", || near(urgent))?;
+        }
+        self.finish_step(far)
+    }
+
+    fn finish_step(&mut self, update: impl FnOnce(&Lane<B>) -> Result<()>) -> Result<()> {
+        let bulk = &self.context.bulk;
+        bulk.span("update", || update(bulk))?;
+        self.updates.push_front(bulk.record()?);
+        Ok(())
     }
 }

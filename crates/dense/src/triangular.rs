@@ -1,80 +1,116 @@
-//! Triangular solves. The triangle stays where it is and the right-hand sides move, which suits few of them.
+//! Triangular solves.
+
+use std::ops::Range;
 
 use shakedown_backend::{Backend, Blas, Diagonal, MatrixView, Result, Scalar, Side, Stream, Uplo};
 
-use crate::context::Scratch;
+use crate::kernels::Combination;
+use crate::lane::{Lane, Scratch};
+use crate::messages::Group;
 use crate::{Context, DenseKernels, Matrix};
 
+/// The rows of each step, with the rows that are solved after them.
+fn steps<T>(uplo: Uplo, a: &Matrix<T>) -> Vec<(Range<usize>, Range<usize>)> {
+    match uplo {
+        Uplo::Lower => a.panels().map(|k| (k.clone(), a.rows.from(k.end))).collect(),
+        Uplo::Upper => a.panels().rev().map(|k| (k.clone(), 0..k.start)).collect(),
+    }
+}
+
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
-    /// Overwrites B with A⁻¹B, using the `uplo` triangle of A, which may be an adjoint.
-    pub fn solve_triangular<T: Scalar>(
+    /// B = αA⁻¹B from the left, or αBA⁻¹ from the right, with one triangle of A.
+    pub fn trsm<T: Scalar>(
         &self,
-        uplo: Uplo,
-        diagonal: Diagonal,
+        side: Side,
+        (uplo, diagonal): (Uplo, Diagonal),
+        alpha: T,
         a: &Matrix<T>,
         b: &Matrix<T>,
     ) -> Result<()> {
-        assert!((a.rows.len, a.cols.len, a.rows.nb) == (b.rows.len, b.rows.len, b.rows.nb) && !b.local.is_adjoint());
-        let (stream, rank, tiles) = (&self.urgent, self.comm().rank(), a.rows.tiles());
-        for j in 0..b.cols.tiles() {
-            // This rank's share of -A X, for the part of X that is known so far.
-            let width = b.cols.global(j).len();
-            let sums = self.scratch_matrix(Scratch::PartialSums, (a.rows.local_len(), width), false)?;
-            stream.fill_bytes(sums.buffer(), 0)?;
-            for step in 0..tiles {
-                let (k, rest) =
-                    if uplo == Uplo::Lower { (step, step + 1..tiles) } else { (tiles - 1 - step, 0..tiles - 1 - step) };
-                let (solver, size) = (a.owner(k, k), (a.rows.global(k).len(), width));
-                let (x, arrived) = (
-                    self.scratch_matrix(Scratch::Solution, size, false)?,
-                    self.scratch_matrix(Scratch::InTransit, size, false)?,
-                );
+        if !alpha.is_one() {
+            self.urgent.combine(&b.local, &b.local, Combination::times(alpha))?;
+        }
+        match side {
+            Side::Left => self.solve_triangular((uplo, diagonal), a, b)?,
+            Side::Right => self.solve_triangular((uplo.flipped_if(true), diagonal), &a.adjoint(), &b.adjoint())?,
+        }
+        self.sync()
+    }
 
-                // X(k) = A(k, k)⁻¹ (B(k) - Σ A(k, l) X(l))
-                self.pass(b.tile(k, j).as_ref(), b.owner(k, j), solver, &x)?;
-                for holder in (0..a.grid.q).map(|column| a.grid.rank_at(a.rows.owner(k), column)) {
-                    self.pass(Some(&sums.block(a.rows.local(k..k + 1), ..)), holder, solver, &arrived)?;
-                    if rank == solver {
-                        stream.add(&arrived, &x)?;
-                    }
-                }
-                if let Some(triangle) = a.tile(k, k) {
-                    stream.solve(Side::Left, uplo, diagonal, &triangle, &x)?;
-                }
-                if a.cols.owns(k) {
-                    self.router.broadcast(x.buffer(), &a.grid.my_column(), a.rows.owner(k), stream)?;
-                    stream.gemm(
-                        -T::one(),
-                        &a.part(rest.clone(), k..k + 1),
-                        &x,
-                        T::one(),
-                        &sums.block(a.rows.local(rest), ..),
-                    )?;
-                }
-                self.pass(None, solver, b.owner(k, j), &x)?;
-                b.tile(k, j).map_or(Ok(()), |tile| stream.copy_matrix(&x, &tile))?;
+    /// Queues B = A⁻¹B. Later work on the urgent lane comes after it.
+    pub(crate) fn solve_triangular<T: Scalar>(&self, form: (Uplo, Diagonal), a: &Matrix<T>, b: &Matrix<T>) -> Result<()> {
+        assert_eq!((a.rows.len, a.cols.len, a.rows.nb), (b.rows.len, b.rows.len, b.rows.nb), "trsm sizes");
+        match a.grid.ranks() {
+            _ if b.cols.len == 0 || a.grid.position().is_none() => Ok(()),
+            1 => self.urgent.span("solve", || self.urgent.solve(Side::Left, form, &a.local, &b.local)),
+            _ if b.cols.len <= b.cols.nb => self.urgent.span("solve", || self.solve_for_few(form, a, b)),
+            _ => self.solve_for_many(form, a, b),
+        }
+    }
+
+    /// The right-hand sides stay where they are, and the triangle moves.
+    fn solve_for_many<T: Scalar>(&self, form: (Uplo, Diagonal), a: &Matrix<T>, b: &Matrix<T>) -> Result<()> {
+        let (mut pipeline, lane) = (self.pipeline(a.cols), &self.urgent);
+        for (k, rest) in steps(form.0, a) {
+            let (slot, rows) = (pipeline.begin_step()?, k.start.min(rest.start)..k.end.max(rest.end));
+            let column = lane.share_column(a, rows, &k, Scratch::ColumnPanel(2 * slot))?;
+            let column = lane.deal_onto(column, [a.grid, b.grid], Scratch::ColumnPanel(2 * slot + 1))?;
+            // X(k, :) = A(k, k)⁻¹ B(k, :)
+            if b.rows.owns(k.start) {
+                lane.span("panel", || {
+                    lane.solve(Side::Left, form, &column.part(k.clone()), &b.part(k.clone(), b.cols.all()))
+                })?;
             }
-            stream.sync()?;
+            // B(rest, :) -= A(rest, k) X(k, :)
+            let x = lane.share_column(&b.adjoint(), b.cols.all(), &k, Scratch::RowPanel(slot))?.whole.adjoint();
+            let subtract = |lane: &Lane<B>, rows: Range<usize>| {
+                lane.gemm(-T::one(), &column.part(rows.clone()), &x, T::one(), &b.part(rows, b.cols.all()))
+            };
+            match form.0 {
+                Uplo::Lower => pipeline.update_from(b.rows, k.end, subtract)?,
+                Uplo::Upper => pipeline.update_before(b.rows, k.start, subtract)?,
+            }
+        }
+        self.urgent.wait_for(&self.bulk)
+    }
+
+    /// The triangle stays where it is, and the right-hand sides, which are one tile wide, move.
+    fn solve_for_few<T: Scalar>(&self, form: (Uplo, Diagonal), a: &Matrix<T>, b: &Matrix<T>) -> Result<()> {
+        let (lane, width) = (&self.urgent, b.cols.len);
+        // This rank's share of -A X, for the part of X that is known so far.
+        let sums = lane.matrix(Scratch::Product(0), (a.rows.local_len(), width))?;
+        lane.fill_bytes(sums.buffer(), 0)?;
+        for (k, rest) in steps(form.0, a) {
+            let (solver, keeper, kept) = (a.owner(k.start, k.start), b.owner(k.start, 0), b.part(k.clone(), 0..width));
+            let (x, total) = (lane.matrix(Scratch::Square(0), (k.len(), width))?, lane.matrix(Scratch::Square(1), (k.len(), width))?);
+            // X(k) = A(k, k)⁻¹ (B(k) - Σ A(k, l) X(l))
+            if lane.rank() == keeper {
+                lane.assign(&kept, &x)?;
+            }
+            self.pass(&x, keeper, solver)?;
+            if a.rows.owns(k.start) {
+                lane.assign(&sums.block(a.rows.local(k.clone()), ..), &total)?;
+                lane.sum(&total, &a.row_group(k.start))?;
+            }
+            if lane.rank() == solver {
+                lane.combine(&total, &x, Combination::add())?;
+                lane.solve(Side::Left, form, &a.part(k.clone(), k.clone()), &x)?;
+            }
+            if a.cols.owns(k.start) {
+                lane.broadcast(&x, &a.column_group(k.start))?;
+                lane.gemm(-T::one(), &a.part(rest.clone(), k), &x, T::one(), &sums.block(a.rows.local(rest), ..))?;
+            }
+            self.pass(&x, solver, keeper)?;
+            if lane.rank() == keeper {
+                lane.assign(&x, &kept)?;
+            }
         }
         Ok(())
     }
 
-    /// Gets rank `from`'s `source`, or with `None` its `room`, into rank `to`'s `room`. Other ranks do nothing.
-    fn pass<T: Scalar>(
-        &self,
-        source: Option<&MatrixView<T>>,
-        from: usize,
-        to: usize,
-        room: &MatrixView<T>,
-    ) -> Result<()> {
-        let rank = self.comm().rank();
-        if let Some(source) = source.filter(|_| rank == from) {
-            self.urgent.copy_matrix(source, room)?;
-        }
-        if from != to && (rank == from || rank == to) {
-            self.router.broadcast(room.buffer(), &[from, to], 0, &self.urgent)
-        } else {
-            Ok(())
-        }
+    /// Other ranks than these two do nothing.
+    fn pass<T: Scalar>(&self, matrix: &MatrixView<T>, from: usize, to: usize) -> Result<()> {
+        let takes_part = from != to && [from, to].contains(&self.urgent.rank());
+        if takes_part { self.urgent.broadcast(matrix, &Group { ranks: vec![from, to], root: 0 }) } else { Ok(()) }
     }
 }

@@ -130,6 +130,9 @@ pub struct Common {
     /// The longest single MPI message
     #[arg(long, value_name = "BYTES", default_value = "1GiB", value_parser = piece, help_heading = SITE)]
     split_size: usize,
+    /// On the CPU, the BLAS library to load in place of faer, such as libopenblas.so.0
+    #[arg(long, value_name = "LIBRARY", help_heading = SITE)]
+    pub(crate) blas: Option<String>,
     /// Use only the GPU paths that AMD cards take
     #[arg(long, help_heading = SITE)]
     pub(crate) portable: bool,

@@ -26,6 +26,8 @@ pub use signals::Interruptions;
 /// A program's own flags. Each is also a key of its section in a config file.
 pub trait MiniApp: clap::Args + Sync {
     const NAME: &'static str;
+    /// A variable of the environment that turns GPU-aware MPI on with 1 and off with 0, unless a flag has decided.
+    const GPU_AWARE_VARIABLE: Option<&'static str> = None;
 
     /// Checks the flags against each other, and says what would run.
     fn plan(&self, common: &Common) -> Result<Plan>;

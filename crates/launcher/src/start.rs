@@ -3,7 +3,7 @@
 use shakedown_backend::cpu::Cpu;
 use shakedown_backend::gpu::{GpuOptions, Runtime};
 use shakedown_backend::{Backend, Error, Result, host};
-use shakedown_comm::{Comm, RouteSurvey, Router};
+use shakedown_comm::{Comm, Route, RouteOptions, RouteSurvey, Router};
 use shakedown_report::ResultsFile;
 
 use crate::introduction::introduce;
@@ -27,17 +27,37 @@ pub(crate) fn run_rank<A: MiniApp>(settings: &Settings<A>, comm: &Comm) -> Resul
     let options = common.route_options();
     let Some(device) = rank.seat().device.clone() else {
         let cpu = Cpu::new(threads);
+        let cpu = comm.agree(common.blas.as_ref().map_or(Ok(cpu.clone()), |library| cpu.with_blas(library)))?;
         let job = Job { rank: &rank, router: Router::on_cpu(comm, &cpu, rank.seat(), options)?, backend: cpu };
         return wind_up(&job, settings.app.run(AnyJob::Cpu(&job)));
     };
     let gpu_options = GpuOptions { patience: comm.patience(), portable: common.portable };
     let gpu = comm.agree(Runtime::load(backend).and_then(|runtime| runtime.open(device, gpu_options)))?;
-    let survey = RouteSurvey::new(comm, &gpu, rank.seat(), options)?;
-    let job = Job { rank: &rank, router: survey.router(comm, &gpu, options)?, backend: gpu };
+    let (options, setting) = with_environment(comm, A::GPU_AWARE_VARIABLE, options)?;
+    let blame = |error: Error| match &setting {
+        Some(setting) if comm.is_common_error(&error) => comm.common_error(error.within(setting)),
+        _ => error,
+    };
+    let survey = RouteSurvey::new(comm, &gpu, rank.seat(), options).map_err(blame)?;
+    let job = Job { rank: &rank, router: survey.router(comm, &gpu, options).map_err(blame)?, backend: gpu };
     if let Some(blocked) = survey.blocked_ipc(comm)? {
         rank.warn_of(&blocked, 0);
     }
     wind_up(&job, settings.app.run(AnyJob::Gpu(&job, &survey)))
+}
+
+/// Applies a program's variable for GPU-aware MPI, as the lead sees it. Also returns the setting, if it had a say.
+fn with_environment(comm: &Comm, variable: Option<&str>, options: RouteOptions) -> Result<(RouteOptions, Option<String>)> {
+    let is_open = options.forced.is_none() && options.gpu_aware.is_none() && !comm.is_in_process() && comm.size() > 1;
+    let Some(variable) = variable.filter(|_| is_open) else { return Ok((options, None)) };
+    let Some(value) = comm.broadcast(Some(std::env::var(variable).ok()))? else { return Ok((options, None)) };
+    let options = match value.trim() {
+        // SLATE takes an empty value as on.
+        "1" | "" => RouteOptions { forced: Some(Route::GpuAware), gpu_aware: Some(true), ..options },
+        "0" => RouteOptions { gpu_aware: Some(false), ..options },
+        _ => return Err(comm.common_error(Error::input(format!("{variable} must be 0 or 1, not {value}")))),
+    };
+    Ok((options, Some(format!("{variable}={value}"))))
 }
 
 fn wind_up<B: Backend>(job: &Job<B>, outcome: Result<()>) -> Result<bool> {

@@ -86,7 +86,7 @@ fn measure<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
 
     let mut findings = vec![problem.check(&expected, checked, problem.setup.deterministic)?];
     if let Some(path) = files.write_y {
-        market::write_vector(comm, path, &stream.download(&product.y)?)?;
+        market::write_array(comm, path, 1, &stream.download(&product.y)?)?;
     }
     // A saved schedule finishes each product before the next, so its rivals do too.
     let finish = || if schedule.is_some() { stream.sync() } else { Ok(()) };

@@ -9,7 +9,7 @@ use std::time::Instant;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::GRAIN;
+use super::{GRAIN, SiteBlas};
 use crate::{BlasCall, Buffer, Error, Event, MatrixView, Result, Scalar, Stream};
 
 enum Task {
@@ -24,6 +24,7 @@ pub struct CpuStream {
     /// The tasks that have not run yet, or have failed.
     unfinished: Arc<AtomicUsize>,
     threads: usize,
+    blas: Option<SiteBlas>,
 }
 
 /// When the event happened, or why its stream failed before that.
@@ -31,19 +32,24 @@ pub struct CpuStream {
 pub struct CpuEvent(Arc<OnceLock<Result<Instant>>>);
 
 impl CpuStream {
-    pub(super) fn start(threads: usize) -> Result<Self> {
+    pub(super) fn start(threads: usize, has_own_pool: bool, blas: Option<SiteBlas>) -> Result<Self> {
         let (queue, tasks) = mpsc::channel();
         let unfinished = Arc::<AtomicUsize>::default();
         let counter = unfinished.clone();
         let cannot_start = |cause: &dyn std::error::Error| Error::runtime(format!("cannot start a thread: {cause}"));
-        if threads == 1 {
+        if has_own_pool {
             // Inside a pool of one, parallel loops run in place.
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().map_err(|e| cannot_start(&e))?;
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(|e| cannot_start(&e))?;
             pool.spawn(move || serve(tasks, &counter));
         } else {
             thread::Builder::new().spawn(move || serve(tasks, &counter)).map_err(|e| cannot_start(&e))?;
         }
-        Ok(Self { queue, unfinished, threads })
+        Ok(Self { queue, unfinished, threads, blas })
+    }
+
+    /// A new stream like this one, whose tasks spread over a pool of their own.
+    pub fn with_own_threads(&self, threads: usize) -> Result<Self> {
+        Self::start(threads.max(1), true, self.blas)
     }
 
     /// Queues a kernel. It borrows its buffers with `read` and `write` when it runs, and may use rayon.
@@ -57,6 +63,11 @@ impl CpuStream {
     /// The threads that a kernel should plan for.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// The library that BLAS calls go to.
+    pub fn blas_name(&self) -> &'static str {
+        self.blas.map_or("faer", |blas| blas.name)
     }
 
     fn push(&self, task: Task) -> Result<()> {
@@ -109,7 +120,10 @@ impl Stream for CpuStream {
 
     fn run_blas<T: Scalar>(&self, call: BlasCall<T>) -> Result<()> {
         let threads = self.threads;
-        self.launch(move || T::run_host_blas(&call, threads))
+        match self.blas {
+            Some(blas) => self.push(Task::Run(Box::new(move || blas.run(&call)))),
+            None => self.launch(move || T::run_host_blas(&call, threads)),
+        }
     }
 
     fn record(&self) -> Result<CpuEvent> {

@@ -4,8 +4,9 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use super::driver::Raw;
-use super::library::{Library, call_by_name};
-use crate::{BlasCall, Buffer, Error, MatrixView, Result, Scalar, Uplo};
+use crate::blas::int;
+use crate::library::{Library, call_by_name};
+use crate::{BlasCall, Buffer, MatrixView, Result, Scalar, Uplo};
 
 /// Each pair of constants is in the order of our own enum.
 pub(super) struct Dialect {
@@ -41,11 +42,6 @@ pub(super) struct BlasHandle {
     library: Library,
     dialect: &'static Dialect,
     handle: Raw,
-}
-
-fn int(size: usize) -> Result<c_int> {
-    c_int::try_from(size)
-        .map_err(|_| Error::input(format!("a dimension of {size} is past the GPU BLAS's 32-bit limit")))
 }
 
 impl BlasHandle {
@@ -110,6 +106,32 @@ impl BlasHandle {
                 }
             }
         }
+    }
+
+    /// C = αAᵀB + βC, where A and B hold IEEE half-precision numbers. Only cuBLAS has these constants.
+    pub fn half_gemm(&self, [alpha, beta]: [f32; 2], [a, b]: [&MatrixView<u16>; 2], c: &MatrixView<f32>) -> Result<()> {
+        const SINGLE: c_int = 0;
+        const HALF: c_int = 2;
+        const SUM_IN_SINGLE: c_int = 68;
+        const ANY_ALGORITHM: c_int = -1;
+        let [m, n, k] = [int(c.rows())?, int(c.cols())?, int(a.rows())?];
+        let [lda, ldb, ldc] = [int(a.stride())?, int(b.stride())?, int(c.stride())?];
+        // SAFETY: the signature is the header's, and the views lie within device buffers that the stream holds.
+        unsafe {
+            call_by_name!(self.library, "cublasGemmEx", self.handle => Raw, 1 => c_int, 0 => c_int,
+                m => c_int, n => c_int, k => c_int, &alpha => *const f32,
+                a.buffer().as_ptr() => *const u16, HALF => c_int, lda => c_int,
+                b.buffer().as_ptr() => *const u16, HALF => c_int, ldb => c_int, &beta => *const f32,
+                c.buffer().as_ptr() => *mut f32, SINGLE => c_int, ldc => c_int,
+                SUM_IN_SINGLE => c_int, ANY_ALGORITHM => c_int)
+        }
+    }
+
+    /// Has cuBLAS plan later calls for this many multiprocessors, or with 0 for all.
+    pub fn plan_for(&self, multiprocessors: usize) -> Result<()> {
+        let count = int(multiprocessors)?;
+        // SAFETY: the signature is the header's.
+        unsafe { call_by_name!(self.library, "cublasSetSmCountTarget", self.handle => Raw, count => c_int) }
     }
 
     /// C = αA + βB, on packed matrices of one size.

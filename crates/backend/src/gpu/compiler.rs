@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 
 use super::driver::c_text;
-use super::library::{Library, call_by_name};
+use crate::library::{Library, call_by_name};
 use crate::{Error, Result, ScalarType};
 
 const PRELUDE: &str = include_str!("../../kernels/prelude.cu");

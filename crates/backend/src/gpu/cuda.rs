@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attr
 use super::blas::{BlasLibrary, CUBLAS};
 use super::compiler::Compiler;
 use super::driver::{Copy2d, Driver, Graphs, Launch, Limits, MemoryHandle, Raw, RawIdentity, Space, call, get};
-use super::library::Library;
+use crate::library::Library;
 use crate::{BackendKind, DeviceInfo, Error, Priority, Result};
 
 const OLDEST_DRIVER: i32 = 11040;

@@ -11,7 +11,7 @@ use hip_runtime_sys::{self as sys, hipDeviceAttribute_t as Attribute, hipError_t
 use super::blas::{BlasLibrary, Dialect};
 use super::compiler::Compiler;
 use super::driver::{Copy2d, Driver, Launch, Limits, MemoryHandle, Raw, RawIdentity, Space, c_text, call, get};
-use super::library::Library;
+use crate::library::Library;
 use crate::{BackendKind, DeviceInfo, Error, Priority, Result};
 
 /// From `hip_runtime_api.h` 6.1 and 7.1. The crate still has the old value, 0, which the runtime now refuses.

@@ -9,7 +9,6 @@ mod driver;
 #[cfg(feature = "hip")]
 mod hip;
 mod kernel;
-mod library;
 mod memory;
 mod stream;
 
@@ -22,9 +21,9 @@ pub use compiler::{Compiler, Source};
 use driver::{Driver, Space};
 pub use driver::{Launch, Limits, MemoryHandle};
 pub use kernel::{Argument, Kernel, Value};
-pub use library::Library;
 pub use stream::{GpuEvent, GpuStream};
 
+pub use crate::library::Library;
 use crate::{Backend, BackendKind, Buffer, DeviceInfo, Error, Patience, Priority, Result};
 
 /// A vendor's driver, loaded and initialised.

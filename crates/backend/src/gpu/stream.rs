@@ -12,7 +12,7 @@ use super::blas::BlasHandle;
 use super::driver::{Copy2d, Launch, Raw};
 use super::{Argument, Gpu, Kernel};
 use crate::buffer::Allocation;
-use crate::{BlasCall, Buffer, Event, MatrixView, Priority, Replay, Result, Scalar, Stream};
+use crate::{Backend, BackendKind, BlasCall, Buffer, Event, MatrixView, Priority, Replay, Result, Scalar, Stream};
 
 #[derive(Clone)]
 pub struct GpuStream(Arc<Queue>);
@@ -133,6 +133,29 @@ impl GpuStream {
     pub fn blas_name(&self) -> Result<&'static str> {
         let (gpu, driver) = (self.gpu(), self.gpu().driver()?);
         Ok(gpu.0.blas.get_or_init(|| driver.blas(gpu.info().ordinal)).clone()?.dialect.name)
+    }
+
+    pub fn has_half_gemm(&self) -> bool {
+        self.gpu().kind() == BackendKind::Cuda && !self.gpu().0.portable
+    }
+
+    /// C = αAᵀB + βC, with A and B in half precision and sums in single. These kernels keep every multiprocessor that
+    /// they start on until they end, so `spared` are left to other streams.
+    pub fn half_gemm(
+        &self,
+        factors: [f32; 2],
+        [a, b]: [&MatrixView<u16>; 2],
+        c: &MatrixView<f32>,
+        spared: usize,
+    ) -> Result<()> {
+        assert!(self.has_half_gemm() && !(a.is_adjoint() || b.is_adjoint() || c.is_adjoint()));
+        assert_eq!((a.cols(), b.cols(), a.rows()), (c.rows(), c.cols(), b.rows()));
+        let all = self.gpu().limits().multiprocessors;
+        self.hold(c.buffer());
+        self.with_blas(&[a.buffer(), b.buffer()], |blas| {
+            blas.plan_for(all - spared.min(all / 2))?;
+            blas.half_gemm(factors, [a, b], c).and(blas.plan_for(0))
+        })
     }
 
     /// The vendor's C = αA + βB on packed matrices, as a reference for our own kernels.

@@ -153,14 +153,35 @@ impl<S: Stream> Router<S> {
 
     /// Copies the buffer of `group[root]` to the rest of `group`, all of whom call this.
     pub fn broadcast<T: Pod>(&self, buffer: &Buffer<T>, group: &[usize], root: usize, stream: &S) -> Result<()> {
+        let (parent, children) = self.relatives(group, root);
+        self.finish(parent.map(|parent| self.receive(buffer, parent, Some(stream))).transpose()?)?;
+        let sends = children.into_iter().rev().map(|child| self.send(buffer, child, Some(stream)));
+        self.finish(sends.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Combines the buffers of `group` in that of `group[root]`. `merge` queues the folding of `landing` into `buffer`.
+    pub fn reduce<T: Pod>(
+        &self,
+        [buffer, landing]: [&Buffer<T>; 2],
+        group: &[usize],
+        root: usize,
+        stream: &S,
+        merge: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let (parent, children) = self.relatives(group, root);
+        for child in children {
+            self.finish([self.receive(landing, child, Some(stream))?])?;
+            merge()?;
+        }
+        self.finish(parent.map(|parent| self.send(buffer, parent, Some(stream))).transpose()?)
+    }
+
+    /// This rank's parent and children in a tree over `group`.
+    fn relatives(&self, group: &[usize], root: usize) -> (Option<usize>, Vec<usize>) {
         let position = group.iter().position(|&rank| rank == self.comm.rank()).expect("the caller is in the group");
         let (member, rank_of) =
             ((position + group.len() - root) % group.len(), |member| group[(member + root) % group.len()]);
-        if let Some(parent) = tree_parent(member) {
-            self.finish([self.receive(buffer, rank_of(parent), Some(stream))?])?;
-        }
-        let children = tree_children(member, group.len()).into_iter().rev();
-        self.finish(children.map(|child| self.send(buffer, rank_of(child), Some(stream))).collect::<Result<Vec<_>>>()?)
+        (tree_parent(member).map(rank_of), tree_children(member, group.len()).into_iter().map(rank_of).collect())
     }
 
     /// Called by every rank: the routes that any has used since the last call, joined with `+`, or `none`.

@@ -2,134 +2,65 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
 use rayon::prelude::*;
 use shakedown_backend::cpu::vectorized;
 use shakedown_backend::{Backend, MatrixView, Result, Scalar, Stream, max_or_nan};
-use shakedown_comm::Comm;
 
-use crate::{Axis, Context, Generator, Matrix};
+use super::{Checker, Columns, Op, Operand};
+use crate::{Axis, DenseKernels, Input, Part};
 
-/// The most vectors at a time, and the rows that one thread takes. Their sums stay in its first-level cache.
-pub(super) const WIDTH: usize = 16;
+/// The rows that one thread takes. Their sums stay in its first-level cache.
 const HEIGHT: usize = 128;
 /// Columns are summed in groups, which keeps the check's own rounding far below its tolerance.
 const GROUP: usize = 128;
 
-/// A few whole columns on the host.
-pub(super) struct Columns<W> {
-    height: usize,
-    width: usize,
-    values: Vec<W>,
-}
-
-impl<W: Scalar> Columns<W> {
-    pub fn from_fn(height: usize, width: usize, element: impl Fn(usize, usize) -> W) -> Self {
-        Self { height, width, values: (0..width).cartesian_product(0..height).map(|(j, i)| element(i, j)).collect() }
-    }
-
-    /// Called by every rank: some columns of a distributed matrix.
-    pub fn gather<B: Backend, T: Scalar<Wide = W>>(
-        context: &Context<B>,
-        matrix: &Matrix<T>,
-        columns: Range<usize>,
-    ) -> Result<Self> {
-        let mut whole = Self::from_fn(matrix.rows.len, columns.len(), |_, _| W::zero());
-        let before = |end: usize| (0..matrix.local.cols()).take_while(|&j| matrix.cols.global_index(j) < end).count();
-        for (i, j, value) in matrix.elements(context.stream(), before(columns.start)..before(columns.end))? {
-            whole.values[i + (j - columns.start) * whole.height] = value.widen();
-        }
-        context.comm().sum(bytemuck::cast_slice_mut(&mut whole.values)).map(|()| whole)
-    }
-
-    pub fn at(&self, i: usize, j: usize) -> W {
-        self.values[i + j * self.height]
-    }
-
-    /// The 1-norm.
-    pub fn norm(&self) -> f64 {
-        self.values
-            .chunks(self.height.max(1))
-            .map(|column| column.iter().map(|value| value.modulus()).sum())
-            .fold(0.0, max_or_nan)
-    }
-}
-
-pub(super) struct Product<W> {
-    pub result: Columns<W>,
-    /// The matrix's 1-norm.
-    pub norm: f64,
-}
+/// Writes some elements of a column, given the first one's position as stored and in the matrix.
+type Read<'a, W> = &'a (dyn Fn([(usize, usize); 2], &mut [W]) + Sync);
 
 /// One rank's share of a product, while it is summed.
 struct Partial<'a, W> {
-    cols: Axis,
+    axes: (Axis, Axis),
     x: &'a Columns<W>,
-    /// Runs of at most `HEIGHT` rows: where each is stored, where it is in the matrix, and its sums for each vector.
-    runs: Vec<(usize, Range<usize>, Vec<[W; HEIGHT]>)>,
+    result: Columns<W>,
+    /// What rounding has dropped from the result so far.
+    dropped: Vec<W>,
     column_norms: Vec<f64>,
-    height: usize,
 }
 
-impl<'a, W: Scalar> Partial<'a, W> {
-    fn new((rows, cols): (Axis, Axis), x: &'a Columns<W>) -> Self {
-        let runs_of = |tile| {
-            let (stored, global) = (rows.local(tile..tile + 1), rows.global(tile));
-            let run = move |(stored, first): (usize, usize)| {
-                (stored, first..global.end.min(first + HEIGHT), vec![[W::zero(); HEIGHT]; x.width])
-            };
-            stored.zip(rows.global(tile)).step_by(HEIGHT).map(run)
-        };
-        Self {
-            cols,
-            x,
-            runs: rows.mine(0..rows.tiles()).flat_map(runs_of).collect(),
-            column_norms: vec![0.0; cols.len],
-            height: rows.len,
-        }
-    }
-
-    /// Adds some stored columns. `element` gets a position, as stored and in the matrix.
-    fn add(&mut self, columns: Range<usize>, element: impl Fn((usize, usize), (usize, usize)) -> W + Copy + Sync) {
-        let (cols, x, zeros) = (self.cols, self.x, || vec![0.0; columns.len()]);
-        let add_run = |mut norms: Vec<f64>, (stored, rows, totals): &mut (usize, Range<usize>, Vec<[W; HEIGHT]>)| {
-            let (stored, rows) = (*stored, rows.clone());
+impl<W: Scalar> Partial<'_, W> {
+    /// Adds some local rows and columns.
+    fn add(&mut self, [rows, columns]: [Range<usize>; 2], read: Read<W>) {
+        let ((down, across), x, zeros) = (self.axes, self.x, || (Vec::new(), vec![0.0; columns.len()]));
+        let runs: Vec<_> = down.tiles(rows).flat_map(|tile| Axis { nb: HEIGHT, ..down }.tiles(tile)).collect();
+        let add_run = |(mut totals, mut norms): (Vec<_>, Vec<f64>), run: Range<usize>| {
+            let (top, mut total) = (down.global_index(run.start), vec![[W::zero(); HEIGHT]; x.width]);
             for (group, norms) in columns.clone().step_by(GROUP).zip(norms.chunks_mut(GROUP)) {
                 let (mut sums, mut column) = (vec![[W::zero(); HEIGHT]; x.width], [W::zero(); HEIGHT]);
                 for (j, norm) in (group..).zip(norms) {
-                    let (global_j, first, values) = (cols.global_index(j), rows.start, &mut column[..rows.len()]);
-                    vectorized(
-                        #[inline(always)]
-                        move || {
-                            for (i, value) in values.iter_mut().enumerate() {
-                                *value = element((stored + i, j), (first + i, global_j));
-                            }
-                        },
-                    );
+                    let global_j = across.global_index(j);
+                    read([(run.start, j), (top, global_j)], &mut column[..run.len()]);
                     *norm += add_multiples(&column, |vector| x.at(global_j, vector), &mut sums);
                 }
-                totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()).for_each(|(total, &sum)| *total += sum);
+                total.as_flattened_mut().iter_mut().zip(sums.as_flattened()).for_each(|(total, &sum)| *total += sum);
             }
-            norms
+            totals.push((top..top + run.len(), total));
+            (totals, norms)
         };
-        let norms = self
-            .runs
-            .par_iter_mut()
-            .fold(zeros, add_run)
-            .reduce(zeros, |a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect());
-        columns.zip(norms).for_each(|(j, norm)| self.column_norms[cols.global_index(j)] = norm);
-    }
-
-    fn finish(mut self, comm: &Comm) -> Result<Product<W>> {
-        let mut result = Columns::from_fn(self.height, self.x.width, |_, _| W::zero());
-        for (_, rows, totals) in &self.runs {
-            for (column, totals) in result.values.chunks_mut(self.height).zip(totals) {
-                column[rows.clone()].copy_from_slice(&totals[..rows.len()]);
+        let join = |(mut totals, norms): (Vec<_>, Vec<f64>), (more, other): (Vec<_>, Vec<f64>)| {
+            totals.extend(more);
+            (totals, norms.into_iter().zip(other).map(|(a, b)| a + b).collect())
+        };
+        let (totals, norms) = runs.into_par_iter().fold(zeros, add_run).reduce(zeros, join);
+        columns.zip(norms).for_each(|(j, norm)| self.column_norms[across.global_index(j)] += norm);
+        for (rows, total) in totals {
+            for (vector, total) in total.iter().enumerate() {
+                for (place, &term) in rows.clone().map(|i| i + vector * down.len).zip(total) {
+                    let (before, term) = (self.result.values[place], term + self.dropped[place]);
+                    self.result.values[place] = before + term;
+                    self.dropped[place] = term - (self.result.values[place] - before);
+                }
             }
         }
-        comm.sum(bytemuck::cast_slice_mut(&mut result.values))?;
-        comm.sum(&mut self.column_norms)?;
-        Ok(Product { result, norm: self.column_norms.into_iter().fold(0.0, max_or_nan) })
     }
 }
 
@@ -155,35 +86,70 @@ fn add_multiples<W: Scalar>(column: &[W; HEIGHT], factor_of: impl Fn(usize) -> W
     )
 }
 
-/// Called by every rank: a generated matrix of type `T`, dealt as `axes` say, times `x`.
-pub(super) fn of_generated<T: Scalar>(
-    comm: &Comm,
-    matrix: Generator,
-    axes: (Axis, Axis),
-    x: &Columns<T::Wide>,
-) -> Result<Product<T::Wide>> {
-    let mut partial = Partial::new(axes, x);
-    partial.add(0..axes.1.local_len(), move |_, (i, j)| matrix.at::<T>(i, j).widen());
-    partial.finish(comm)
+impl<T: Scalar> Operand<T> {
+    /// Applies its mask and conjugation to some elements of a column, from (i, j) down.
+    fn finish(&self, (i, j): (usize, usize), values: &mut [T::Wide]) {
+        let (kept, one) = (self.part.transposed_if(self.is_transposed).rows(i..i + values.len(), j), Scalar::from_real(1.0));
+        values[..kept.start - i].fill(Scalar::from_real(0.0));
+        values[kept.end - i..].fill(Scalar::from_real(0.0));
+        if self.has_unit_diagonal && kept.contains(&j) {
+            values[j - i] = one;
+        }
+        if self.is_conjugated {
+            values.iter_mut().for_each(|value| *value = value.conjugate());
+        }
+    }
 }
 
-/// Called by every rank: a matrix on the devices times `x`. It comes to the host a strip at a time.
-pub(super) fn of_stored<B: Backend, T: Scalar>(
-    context: &Context<B>,
-    matrix: &Matrix<T>,
-    x: &Columns<T::Wide>,
-) -> Result<Product<T::Wide>> {
-    let (height, width) = (matrix.local.rows(), matrix.local.cols());
-    let (mut partial, landing) =
-        (Partial::new((matrix.rows, matrix.cols), x), context.backend().alloc_pinned::<T>(height * width.min(GROUP))?);
-    for first in (0..width).step_by(GROUP) {
-        let strip = first..width.min(first + GROUP);
-        context
-            .stream()
-            .copy_matrix(&matrix.local.block(.., strip.clone()), &MatrixView::packed(&landing, height, strip.len()))?;
-        context.stream().sync()?;
-        let values = &*landing.read();
-        partial.add(strip, move |(i, j), _| values[i + (j - first) * height].widen());
+impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
+    /// The product, and the norm of the matrix.
+    pub(super) fn times<T: Scalar>(&self, a: &Operand<T>, x: &Columns<T::Wide>) -> Result<(Columns<T::Wide>, f64)> {
+        assert_eq!(a.size().1, x.height);
+        let (mut result, mut norms) = self.local_product(a, x)?;
+        if a.is_mirrored {
+            let part = if a.part == Part::Lower { Part::StrictlyLower } else { Part::StrictlyUpper };
+            let (mirrored, more) = self.local_product(&Operand { part, ..a.under(Op::Adjoint) }, x)?;
+            result = result.plus(&mirrored);
+            norms.iter_mut().zip(more).for_each(|(norm, more)| *norm += more);
+        }
+        self.context.comm().sum(bytemuck::cast_slice_mut(&mut result.values))?;
+        self.context.comm().sum(&mut norms)?;
+        Ok((result, norms.into_iter().fold(0.0, max_or_nan)))
     }
-    partial.finish(context.comm())
+
+    fn local_product<T: Scalar>(&self, a: &Operand<T>, x: &Columns<T::Wide>) -> Result<(Columns<T::Wide>, Vec<f64>)> {
+        fn turned<V>((first, second): (V, V), turn: bool) -> (V, V) {
+            if turn { (second, first) } else { (first, second) }
+        }
+        let (turn, (height, width)) = (a.is_transposed, (a.axes.0.local_len(), a.axes.1.local_len()));
+        let result = Columns::from_fn(a.size().0, x.width, |_, _| Scalar::from_real(0.0));
+        let (dropped, column_norms) = (result.values.clone(), vec![0.0; x.height]);
+        let mut partial = Partial { axes: turned(a.axes, turn), x, result, dropped, column_norms };
+        match &a.input {
+            Input::Formula(generator) => partial.add(turned((0..height, 0..width), turn).into(), &|[_, place], values| {
+                generator.fill::<T, _>(turned(place, turn), turn, values);
+                a.finish(place, values);
+            }),
+            // It comes to the host a strip at a time.
+            Input::Stored(matrix) => {
+                let (stream, widest) = (self.context.stream(), matrix.strips().next().map_or(0, |strip| strip.len()));
+                let landing = self.context.backend().alloc_pinned::<T>(height * widest)?;
+                for strip in matrix.strips() {
+                    let target = MatrixView::packed(&landing, height, strip.len());
+                    stream.copy_matrix(&matrix.local.block(.., strip.clone()), &target).and_then(|()| stream.sync())?;
+                    let (stored, left) = (&*landing.read(), strip.start);
+                    partial.add(turned((0..height, strip), turn).into(), &|[local, place], values| {
+                        let (i, j) = turned(local, turn);
+                        let from = &stored[i + (j - left) * height..];
+                        match turn {
+                            true => values.iter_mut().zip(from.iter().step_by(height)).for_each(|(to, from)| *to = from.widen()),
+                            false => values.iter_mut().zip(from).for_each(|(to, from)| *to = from.widen()),
+                        }
+                        a.finish(place, values);
+                    });
+                }
+            }
+        }
+        Ok((partial.result, partial.column_norms))
+    }
 }

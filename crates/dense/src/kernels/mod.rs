@@ -1,31 +1,162 @@
-//! The few kernels that BLAS does not have.
+//! The kernels that BLAS does not have.
 
+mod combine;
 mod cpu;
 mod gpu;
+mod halves;
 
-use shakedown_backend::{Buffer, Diagonal, MatrixView, Result, Scalar, Side, Stream, Uplo};
+use std::ops::Range;
+
+pub use combine::{Combination, Part};
+pub use gpu::Signals;
+pub use halves::Halves;
+use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Stream, Uplo};
 
 use crate::{Generator, Matrix};
 
-/// The order of the small kernels' matrices, which fit any GPU's static shared memory.
-pub(crate) const fn small_order<T>() -> usize {
-    if size_of::<T>() <= 8 { 64 } else { 32 }
+/// The most rows in one call of [`DenseKernels::move_rows`].
+pub const MOST_MOVES: usize = 2048;
+
+#[derive(Clone)]
+pub enum Method {
+    Cholesky,
+    Lu,
+    /// LU of A - S, where each diagonal element of S is ±1, against the sign of its pivot. They are written here.
+    ShiftedLu(Buffer<f64>),
 }
 
+/// A factorization without pivoting. The first bad pivot, k from 0, sets `info` to `offset` + k + 1, unless it is set.
+#[derive(Clone)]
+pub struct Factoring {
+    pub method: Method,
+    pub offset: usize,
+    pub info: Buffer<usize>,
+}
+
+impl Factoring {
+    pub fn new(method: Method, offset: usize, info: &Buffer<usize>) -> Self {
+        Self { method, offset, info: info.clone() }
+    }
+
+    pub fn is_cholesky(&self) -> bool {
+        matches!(self.method, Method::Cholesky)
+    }
+
+    pub fn signs(&self) -> Option<&Buffer<f64>> {
+        if let Method::ShiftedLu(signs) = &self.method { Some(signs) } else { None }
+    }
+
+    /// The same, for what is left after some columns.
+    pub fn after(&self, columns: usize) -> Self {
+        let method = self.signs().map_or(self.method.clone(), |signs| Method::ShiftedLu(signs.slice(columns..)));
+        Self::new(method, self.offset + columns, &self.info)
+    }
+
+    /// The view of a factored square whose upper triangle is the right-hand factor.
+    pub fn upper_factor<T: Scalar>(&self, square: &MatrixView<T>) -> MatrixView<T> {
+        square.adjoint_if(self.is_cholesky())
+    }
+}
+
+/// Where a panel's pivoting is noted: for each column the row that it chose, and as in [`Factoring`] the first zero.
+#[derive(Clone)]
+pub struct Pivots {
+    pub rows: Buffer<u32>,
+    pub offset: usize,
+    pub info: Buffer<usize>,
+}
+
+/// Some rows of a matrix.
+#[derive(Clone)]
+pub struct Rows<T> {
+    matrix: MatrixView<T>,
+    list: Option<Buffer<u32>>,
+}
+
+impl<T: Scalar> Rows<T> {
+    pub fn all(matrix: &MatrixView<T>) -> Self {
+        Self { matrix: matrix.clone(), list: None }
+    }
+
+    /// Every index must be that of a row.
+    pub(crate) fn listed(matrix: &MatrixView<T>, list: &Buffer<u32>) -> Self {
+        Self { matrix: matrix.clone(), list: Some(list.clone()) }
+    }
+
+    fn len(&self) -> usize {
+        self.list.as_ref().map_or(self.matrix.rows(), Buffer::len)
+    }
+}
+
+/// Any matrix may be an adjoint, unless it says otherwise.
 pub trait DenseKernels: Stream {
-    /// Writes this rank's part of a matrix.
+    /// A stream for panels that computes with this many threads, where that means anything.
+    fn with_threads(&self, _threads: usize) -> Result<Self> {
+        Ok(self.clone())
+    }
+
+    /// Writes this rank's part of a matrix, which is no adjoint.
     fn generate<T: Scalar>(&self, generator: Generator, matrix: &Matrix<T>) -> Result<()>;
-    /// `to += from`. Neither is an adjoint.
-    fn add<T: Scalar>(&self, from: &MatrixView<T>, to: &MatrixView<T>) -> Result<()>;
-    /// [`shakedown_backend::Blas::trsm`], by the fastest means that the device has.
-    fn solve<T: Scalar>(
+    /// Sets a part of a matrix to the first value, and its diagonal, if that is included, to the second.
+    fn set<T: Scalar>(&self, a: &MatrixView<T>, part: Part, values: [T; 2]) -> Result<()>;
+    /// `F` is `T` or its wide type. The two matrices may be one.
+    fn combine<F: Scalar, T: Scalar>(&self, from: &MatrixView<F>, to: &MatrixView<T>, how: Combination<T>) -> Result<()>;
+    /// y += |A| x.
+    fn add_magnitudes<T: Scalar>(&self, a: &MatrixView<T>, x: &Buffer<f64>, y: &Buffer<f64>) -> Result<()>;
+    /// Copies rows between matrices of one orientation, which may be one matrix.
+    fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()>;
+
+    /// At least the lower triangle of AᴴA.
+    fn gram<T: Scalar>(&self, a: &MatrixView<T>, gram: &MatrixView<T>) -> Result<()> {
+        self.herk(Uplo::Lower, 1.0, &a.adjoint(), 0.0, gram)
+    }
+
+    /// B = A⁻¹B, by substitution.
+    fn solve_left<T: Scalar>(
         &self,
-        side: Side,
-        uplo: Uplo,
-        diagonal: Diagonal,
+        signals: &Signals,
+        form: (Uplo, Diagonal),
         a: &MatrixView<T>,
         b: &MatrixView<T>,
     ) -> Result<()>;
-    /// Factors the lower triangle of `a`, unless `info` is set. If pivot k is not positive, sets it to `offset` + k + 1.
-    fn small_cholesky<T: Scalar>(&self, a: &MatrixView<T>, offset: usize, info: &Buffer<usize>) -> Result<()>;
+
+    /// The most rows that [`Self::factor_small`] should get with this many columns, and the most columns.
+    fn largest_factor(&self, width: usize) -> (usize, usize);
+    fn factor_small<T: Scalar>(&self, signals: &Signals, a: &MatrixView<T>, how: &Factoring) -> Result<()>;
+
+    /// The most columns for [`Self::pivot`], where they have this many rows.
+    fn widest_pivoting<T: Scalar>(&self, height: usize) -> usize;
+    /// LU with partial pivoting of some columns of a panel, from their diagonal down. Whole rows of the panel are swapped.
+    /// It is no adjoint.
+    fn pivot<T: Scalar>(&self, signals: &Signals, panel: &MatrixView<T>, columns: Range<usize>, pivots: &Pivots) -> Result<()>;
+
+    /// Whether the next two exist.
+    fn has_halves(&self) -> bool {
+        false
+    }
+
+    fn halve<T: Scalar>(&self, _a: &MatrixView<T>, _halves: &Halves) -> Result<()> {
+        Err(halves::missing())
+    }
+
+    /// C = α left rightᴴ + βC, in a single-precision type.
+    fn multiply_halves<T: Scalar>(&self, _factors: [f64; 2], _panels: [Halves; 2], _c: &MatrixView<T>) -> Result<()> {
+        Err(halves::missing())
+    }
+}
+
+/// One step of a recursion that leaves nearly all of a solve to products. The first half is a multiple of `unit`.
+fn solve_by_halves<T: Scalar>(
+    stream: &impl DenseKernels,
+    signals: &Signals,
+    form: (Uplo, Diagonal),
+    [a, b]: [&MatrixView<T>; 2],
+    unit: usize,
+) -> Result<()> {
+    let (n, half) = (b.rows(), (b.rows() / 2).next_multiple_of(unit));
+    let (first, second) = if form.0 == Uplo::Lower { (0..half, half..n) } else { (half..n, 0..half) };
+    let (known, rest) = (b.block(first.clone(), ..), b.block(second.clone(), ..));
+    stream.solve_left(signals, form, &a.block(first.clone(), first.clone()), &known)?;
+    stream.gemm(-T::one(), &a.block(second.clone(), first), &known, T::one(), &rest)?;
+    stream.solve_left(signals, form, &a.block(second.clone(), second), &rest)
 }

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use shakedown_backend::{Error, Result, Scalar, ScalarType};
 use shakedown_comm::Comm;
 use text::Text;
-pub use write::write_vector;
+pub use write::write_array;
 
 use crate::entries::{self, Entry};
 use crate::{OwnRows, Shape};

@@ -1,4 +1,4 @@
-//! Writing a vector that is spread over the ranks.
+//! Writing an array that is spread over the ranks.
 
 use std::fs::File;
 use std::io::Write;
@@ -7,14 +7,14 @@ use std::path::Path;
 use shakedown_backend::{Error, Result, Scalar};
 use shakedown_comm::Comm;
 
-/// Called by every rank with its part of a vector. The lead writes it as an array, with digits enough to round-trip.
-pub fn write_vector<T: Scalar>(comm: &Comm, path: &Path, part: &[T]) -> Result<()> {
+/// Called by every rank with its stretch of the columns, end to end. The lead writes them with digits enough to round-trip.
+pub fn write_array<T: Scalar>(comm: &Comm, path: &Path, columns: usize, part: &[T]) -> Result<()> {
     let parts = comm.gather(bytemuck::cast_slice::<T, u8>(part).to_vec())?.unwrap_or_default();
     let write = || {
         let mut file = std::io::BufWriter::new(File::create(path)?);
         let (field, bytes) =
             (if T::TYPE.is_complex() { "complex" } else { "real" }, parts.iter().map(Vec::len).sum::<usize>());
-        writeln!(file, "%%MatrixMarket matrix array {field} general\n{} 1", bytes / size_of::<T>())?;
+        writeln!(file, "%%MatrixMarket matrix array {field} general\n{} {columns}", bytes / size_of::<T>() / columns.max(1))?;
         let digits =
             |number: f64| if T::TYPE.is_double() { format!("{number:e}") } else { format!("{:e}", number as f32) };
         for value in parts.iter().flat_map(|part| part.chunks(size_of::<T>())).map(bytemuck::pod_read_unaligned::<T>) {

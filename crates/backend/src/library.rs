@@ -38,4 +38,4 @@ macro_rules! call_by_name {
         })
     }};
 }
-pub(super) use call_by_name;
+pub(crate) use call_by_name;

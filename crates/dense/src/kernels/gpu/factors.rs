@@ -1,0 +1,149 @@
+//! Choosing and launching the kernels of `factors.cu`.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::CStr;
+use std::ops::Range;
+
+use shakedown_backend::gpu::{GpuStream, Launch, Source, Value};
+use shakedown_backend::{Backend, Buffer, Diagonal, MatrixView, Result, Scalar, Stream, Uplo, kernel_source};
+
+use super::strides;
+use crate::kernels::{Factoring, Pivots, solve_by_halves};
+use crate::knob;
+
+static FACTORS: Source = kernel_source!("factors.cu");
+
+/// The side of a task's square.
+const SIDE: usize = 32;
+/// The most unknowns for `solve_one`, which has a word for every four bytes of them.
+const LONGEST_VECTOR: usize = 1 << 16;
+
+/// The memory through which the blocks of one stream's kernels talk. `factors.cu` says how.
+#[derive(Default)]
+pub struct Signals {
+    words: OnceCell<Buffer<u64>>,
+    last_tag: Cell<u32>,
+}
+
+impl Signals {
+    /// The memory, and the first of `count` new tags.
+    fn reserve(&self, stream: &GpuStream, count: usize) -> Result<(&Buffer<u64>, usize)> {
+        let words = match self.words.get() {
+            Some(words) => words,
+            None => stream.gpu().alloc(1 + 4 * LONGEST_VECTOR).map(|words| self.words.get_or_init(|| words))?,
+        };
+        let last = self.last_tag.get().checked_add(count as u32).map_or(0, |_| self.last_tag.get());
+        if last == 0 {
+            stream.fill_bytes(words, 0)?;
+        }
+        self.last_tag.set(last + count as u32);
+        Ok((words, last as usize + 1))
+    }
+}
+
+/// Waiting blocks hold on to their multiprocessors, so a graph of tasks gets only enough to keep its longest path busy.
+fn workers(stream: &GpuStream, tasks: usize) -> Launch {
+    Launch::blocks(tasks.min(knob("K_WORKERS", 2) * stream.gpu().limits().multiprocessors), Launch::THREADS)
+}
+
+pub fn largest(width: usize) -> (usize, usize) {
+    (((1 << knob("K_TALL", 29)) / (width * width).max(1)).min(1 << 15), 1024)
+}
+
+pub fn factor<T: Scalar>(stream: &GpuStream, signals: &Signals, a: &MatrixView<T>, how: &Factoring) -> Result<()> {
+    assert!(a.rows() >= a.cols() && a.rows() <= LONGEST_VECTOR && how.signs().is_none_or(|signs| signs.len() >= a.cols()));
+    let (kernel, (words, tag)) = (stream.gpu().kernel(&FACTORS, c"factor", T::TYPE)?, signals.reserve(stream, 1)?);
+    // The transpose of an adjoint's storage is its conjugate, whose factors are the conjugates too.
+    let [down, across] = strides(a);
+    let (layout, is_lu) = (Value([0, down, across, 0]), usize::from(!how.is_cholesky()));
+    let launch = workers(stream, a.rows().div_ceil(SIDE) * a.cols().div_ceil(SIDE));
+    // SAFETY: the arguments are `factor`'s, it stays within the view, and there is a signal for each row of squares.
+    unsafe {
+        stream.launch(
+            kernel,
+            launch,
+            [a.buffer(), &layout, &a.rows(), &a.cols(), &is_lu, &how.signs(), &how.offset, &how.info, words, &tag],
+        )
+    }
+}
+
+pub fn solve<T: Scalar>(
+    stream: &GpuStream,
+    signals: &Signals,
+    (uplo, diagonal): (Uplo, Diagonal),
+    a: &MatrixView<T>,
+    b: &MatrixView<T>,
+) -> Result<()> {
+    let (n, count, order) = (b.rows(), b.cols(), if size_of::<T>() <= 8 { 64 } else { 32 });
+    assert_eq!((a.rows(), a.cols()), (n, n));
+    if b.is_empty() {
+        return Ok(());
+    }
+    // The kernels solve the transposed system, XU = B. Backwards, a lower triangle is an upper one.
+    let (last, sign) = if uplo == Uplo::Lower { (0, 1) } else { (n as i64 - 1, -1) };
+    let [[down, across], [along, between]] = [a, b].map(|matrix| strides(matrix).map(|stride| stride as i64));
+    // An adjoint B is stored conjugated, so the whole equation is conjugated with it.
+    let upper = Value([last * (down + across), sign * across, sign * down, (a.is_adjoint() != b.is_adjoint()).into()]);
+    let (x, is_unit) = (Value([last * along, between, sign * along, 0]), usize::from(diagonal == Diagonal::Unit));
+    let (kernel, a_data, b_data) = (|name| stream.gpu().kernel(&FACTORS, name, T::TYPE), a.buffer(), b.buffer());
+    if count == 1 && n <= LONGEST_VECTOR {
+        let (launch, (words, tag)) = (Launch::blocks(n.div_ceil(order), Launch::THREADS), signals.reserve(stream, 1)?);
+        // SAFETY: the arguments are `solve_one`'s, it stays within both views, and the vector fits the signals.
+        unsafe { stream.launch(kernel(c"solve_one")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, words, &tag]) }
+    } else if n <= 1024 && count <= knob("K_COUNT", 4096) && count * n * n <= 1 << knob("K_SQUARES", 30) {
+        let (launch, (words, tag)) = (workers(stream, n.div_ceil(SIDE) * count.div_ceil(SIDE)), signals.reserve(stream, 1)?);
+        // SAFETY: the arguments are `solve_squares`'s, it stays within both views, and each row of squares has a signal.
+        unsafe {
+            stream.launch(kernel(c"solve_squares")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, &count, words, &tag])
+        }
+    } else if n <= order {
+        let launch = Launch::blocks(count.div_ceil(128), 128);
+        // SAFETY: the arguments are `solve_many`'s, the triangle fits its shared memory, and it stays within both views.
+        unsafe { stream.launch(kernel(c"solve_many")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, &count]) }
+    } else {
+        solve_by_halves(stream, signals, (uplo, diagonal), [a, b], order)
+    }
+}
+
+/// The widest kernel whose blocks can hold all rows of a panel at once.
+pub struct Elimination {
+    name: &'static CStr,
+    blocks: usize,
+    pub width: usize,
+}
+
+impl Elimination {
+    pub fn new<T: Scalar>(stream: &GpuStream, height: usize) -> Self {
+        let (widest, most) = (if size_of::<T>() <= 8 { 32 } else { 16 }, stream.gpu().limits().multiprocessors);
+        let holding = |name, width, rows: usize| Self { name, width, blocks: height.div_ceil(rows * Launch::THREADS) };
+        [holding(c"eliminate_wide", widest, 2), holding(c"eliminate_tall", widest / 4, 8)]
+            .into_iter()
+            .find(|kernel| kernel.blocks <= (most * 3 / 4).min(Launch::THREADS))
+            .unwrap_or(Self { name: c"eliminate_one", blocks: 1, width: 1 })
+    }
+}
+
+pub fn pivot<T: Scalar>(
+    stream: &GpuStream,
+    signals: &Signals,
+    panel: &MatrixView<T>,
+    columns: Range<usize>,
+    Pivots { rows, offset, info }: &Pivots,
+) -> Result<()> {
+    let (first, width, stride) = (columns.start, columns.len(), panel.stride());
+    let (part, chosen) = (panel.block(first.., columns.clone()), rows.slice(columns));
+    let (elimination, (words, tag)) = (Elimination::new::<T>(stream, part.rows()), signals.reserve(stream, width)?);
+    assert!(!panel.is_adjoint() && width <= elimination.width.min(part.rows()));
+    let kernel = |name| stream.gpu().kernel(&FACTORS, name, T::TYPE);
+    let launch = Launch::blocks(elimination.blocks, Launch::THREADS);
+    // SAFETY: the arguments are those of the kernels, which stay within the panel. Every block fits the GPU at once.
+    unsafe {
+        stream.launch(
+            kernel(elimination.name)?,
+            launch,
+            [part.buffer(), &stride, &part.rows(), &width, &chosen, &first, &(offset + first), info, words, &tag],
+        )?;
+        let launch = Launch::blocks(panel.cols().div_ceil(16), Launch::THREADS);
+        stream.launch(kernel(c"swap_rows")?, launch, [panel.buffer(), &stride, &panel.cols(), &chosen, &first, &width])
+    }
+}

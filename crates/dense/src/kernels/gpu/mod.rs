@@ -1,0 +1,149 @@
+//! The kernels on a GPU.
+
+mod factors;
+
+use std::ops::Range;
+
+pub use factors::Signals;
+use shakedown_backend::gpu::{GpuStream, Launch, Source, Value};
+use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Uplo, kernel_source};
+
+use super::{Combination, DenseKernels, Factoring, Halves, MOST_MOVES, Part, Pivots, Rows};
+use crate::{Axis, Generator, Matrix};
+
+static ELEMENTS: Source = kernel_source!("elements.cu");
+
+/// This many blocks, as far as a grid goes.
+fn blocks(count: usize) -> Launch {
+    Launch::for_each(count * Launch::THREADS)
+}
+
+/// The distances in memory between a view's rows, and between its columns.
+fn strides<T: Scalar>(matrix: &MatrixView<T>) -> [usize; 2] {
+    if matrix.is_adjoint() { [matrix.stride(), 1] } else { [1, matrix.stride()] }
+}
+
+fn parts<T: Scalar>(value: T) -> [f64; 2] {
+    [value.re(), value.im()]
+}
+
+impl DenseKernels for GpuStream {
+    fn generate<T: Scalar>(&self, generator: Generator, Matrix { rows, cols, local, .. }: &Matrix<T>) -> Result<()> {
+        assert!(!local.is_adjoint());
+        let kernel = self.gpu().kernel(&ELEMENTS, c"generate", T::TYPE)?;
+        let axis = |axis: &Axis, stored: usize| Value([stored, axis.nb, axis.procs, axis.me.unwrap_or(0)]);
+        let (rows, cols) = (axis(rows, local.rows()), axis(cols, local.cols()));
+        // SAFETY: the arguments are `generate`'s, and it writes only the view's elements.
+        unsafe {
+            self.launch(kernel, blocks(local.cols()), [local.buffer(), &local.stride(), &rows, &cols, &Value(generator)])
+        }
+    }
+
+    fn set<T: Scalar>(&self, a: &MatrixView<T>, part: Part, values: [T; 2]) -> Result<()> {
+        let (kernel, band) = (self.gpu().kernel(&ELEMENTS, c"set", T::TYPE)?, part.transposed_if(a.is_adjoint()).band());
+        let [off, on] = values.map(|value| Value(parts(if a.is_adjoint() { value.conjugate() } else { value })));
+        let a = a.stored();
+        let launch = blocks(if a.is_empty() { 0 } else { a.cols() });
+        // SAFETY: the arguments are `set`'s, and it writes only the view's elements.
+        unsafe { self.launch(kernel, launch, [a.buffer(), &a.stride(), &a.rows(), &a.cols(), &Value(band), &off, &on]) }
+    }
+
+    fn combine<F: Scalar, T: Scalar>(&self, from: &MatrixView<F>, to: &MatrixView<T>, how: Combination<T>) -> Result<()> {
+        assert!(F::TYPE == T::TYPE || F::TYPE == T::Wide::TYPE);
+        let kernel = self.gpu().kernel(&ELEMENTS, if F::TYPE == T::TYPE { c"combine" } else { c"narrow" }, T::TYPE)?;
+        let ((how, transposes), to) = (how.on_storage(from, to), to.stored());
+        let flags = [transposes, how.is_conjugated, how.adds].map(usize::from);
+        let sizes = [to.rows(), to.cols(), from.stride(), to.stride(), flags[0], flags[1], flags[2]];
+        let (rows, columns) = (how.row_scales.as_ref(), how.column_scales.as_ref());
+        let (band, alpha) = (Value(how.part.band()), Value(parts(how.alpha)));
+        let launch = blocks(to.rows().div_ceil(32) * to.cols().div_ceil(32));
+        // SAFETY: the arguments are those of both kernels, and `on_storage` has checked the sizes.
+        unsafe { self.launch(kernel, launch, [from.buffer(), to.buffer(), &Value(sizes), &band, &alpha, &rows, &columns]) }
+    }
+
+    fn add_magnitudes<T: Scalar>(&self, a: &MatrixView<T>, x: &Buffer<f64>, y: &Buffer<f64>) -> Result<()> {
+        assert_eq!((a.rows(), a.cols()), (y.len(), x.len()));
+        let (name, count) = match a.is_adjoint() {
+            true => (c"column_magnitudes", a.rows()),
+            false => (c"row_magnitudes", a.rows().div_ceil(Launch::THREADS) * a.cols().div_ceil(64)),
+        };
+        let (kernel, a) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, a.stored());
+        // SAFETY: the arguments are those of both kernels, and the sizes agree.
+        unsafe { self.launch(kernel, blocks(count), [a.buffer(), &a.stride(), &a.rows(), &a.cols(), x, y]) }
+    }
+
+    fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()> {
+        let (Rows { matrix: source, list: sources }, Rows { matrix: target, list: targets }) = (&from, &to);
+        let (count, cols) = (to.len(), target.cols());
+        assert!(count <= MOST_MOVES && (from.len(), source.cols(), source.is_adjoint()) == (count, cols, target.is_adjoint()));
+        let (name, launch) = match target.is_adjoint() {
+            _ if count == 0 => return Ok(()),
+            true => (c"move_by_rows", Launch { threads: 512, ..blocks(cols.div_ceil(32 / size_of::<T>()).min(1 << 20)) }),
+            false => (c"move_by_columns", blocks(cols)),
+        };
+        let (kernel, read, written) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, strides(source), strides(target));
+        let (sources, targets) = (sources.as_ref(), targets.as_ref());
+        // SAFETY: the arguments are those of both kernels, the rows fit their registers, and lists name only rows.
+        unsafe {
+            self.launch(
+                kernel,
+                launch,
+                [source.buffer(), &Value(read), &sources, target.buffer(), &Value(written), &targets, &count, &cols],
+            )
+        }
+    }
+
+    /// cuBLAS's herk does not share a long sum among its blocks, as its gemm does.
+    fn gram<T: Scalar>(&self, a: &MatrixView<T>, gram: &MatrixView<T>) -> Result<()> {
+        self.gemm(T::one(), &a.adjoint(), a, T::zero(), gram)
+    }
+
+    fn solve_left<T: Scalar>(
+        &self,
+        signals: &Signals,
+        form: (Uplo, Diagonal),
+        a: &MatrixView<T>,
+        b: &MatrixView<T>,
+    ) -> Result<()> {
+        factors::solve(self, signals, form, a, b)
+    }
+
+    fn largest_factor(&self, width: usize) -> (usize, usize) {
+        factors::largest(width)
+    }
+
+    fn factor_small<T: Scalar>(&self, signals: &Signals, a: &MatrixView<T>, how: &Factoring) -> Result<()> {
+        factors::factor(self, signals, a, how)
+    }
+
+    fn widest_pivoting<T: Scalar>(&self, height: usize) -> usize {
+        factors::Elimination::new::<T>(self, height).width
+    }
+
+    fn pivot<T: Scalar>(&self, signals: &Signals, panel: &MatrixView<T>, columns: Range<usize>, pivots: &Pivots) -> Result<()> {
+        factors::pivot(self, signals, panel, columns, pivots)
+    }
+
+    fn has_halves(&self) -> bool {
+        self.has_half_gemm()
+    }
+
+    fn halve<T: Scalar>(&self, a: &MatrixView<T>, halves: &Halves) -> Result<()> {
+        let (kernel, [down, across]) = (self.gpu().kernel(&ELEMENTS, c"halve", T::TYPE)?, strides(a));
+        let [is_split, is_first, is_conjugated] = [halves.is_split, halves.is_first, a.is_adjoint()].map(usize::from);
+        let scale = Halves::SCALE.to_bits() as usize;
+        let how = Value([a.rows(), a.cols(), halves.depth, is_split, is_first, is_conjugated, down, across, scale]);
+        let launch = blocks(a.rows().div_ceil(32) * halves.depth.div_ceil(64));
+        // SAFETY: the arguments are `halve`'s, and the halves were sized for this panel.
+        unsafe { self.launch(kernel, launch, [a.buffer(), &how, halves.values.buffer(), &halves.values.stride()]) }
+    }
+
+    fn multiply_halves<T: Scalar>(&self, [alpha, beta]: [f64; 2], panels: [Halves; 2], c: &MatrixView<T>) -> Result<()> {
+        let [first, second] = if c.is_adjoint() { [&panels[1], &panels[0]] } else { [&panels[0], &panels[1]] };
+        assert!(first.is_first && !second.is_first && !T::TYPE.is_double());
+        let (c, parts) = (c.stored(), size_of::<T>() / size_of::<f32>());
+        let real = MatrixView::new(&c.buffer().cast::<f32>(), parts * c.rows(), c.cols(), parts * c.stride());
+        let factors = [(alpha / (Halves::SCALE * Halves::SCALE)) as f32, beta as f32];
+        self.half_gemm(factors, [&first.values, &second.values], &real, crate::knob("K_SPARE", 0))
+    }
+}
