@@ -84,13 +84,58 @@ INLINE void pause() {
 #endif
 }
 
-// atomicMax on shared memory, called by every thread of a block.
-INLINE void raise_together(u32 *maximum, u32 value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  value = __reduce_max_sync(~0u, value);
-  if (threadIdx.x % 32 != 0) return;
+// Words that blocks of one launch pass to each other. Only the second pair orders other memory with them.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+INLINE u64 load_relaxed(const u64 *from) {
+  u64 word;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from));
+  return word;
+}
+INLINE void store_relaxed(u64 *to, u64 word) { asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word)); }
+INLINE u64 load_acquire(const u64 *from) {
+  u64 word;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+  return word;
+}
+INLINE void store_release(u64 *to, u64 word) { asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory"); }
+#else
+INLINE u64 load_relaxed(const u64 *from) { return *(const volatile u64 *)from; }
+INLINE void store_relaxed(u64 *to, u64 word) { *(volatile u64 *)to = word; }
+INLINE u64 load_acquire(const u64 *from) {
+  const u64 word = load_relaxed(from);
+  return __threadfence(), word;
+}
+INLINE void store_release(u64 *to, u64 word) { __threadfence(), store_relaxed(to, word); }
 #endif
-  atomicMax(maximum, value);
+
+// A team is 32 neighbouring threads, which lie within one warp or wavefront of any GPU. All of them call these together.
+constexpr int TEAM = 32;
+
+template <class V> union Words {
+  V value;
+  u32 word[sizeof(V) / 4];
+};
+
+// The value that one member has.
+template <class V> INLINE V team_read(V value, int member) {
+  Words<V> it{value};
+#pragma unroll
+  for (int w = 0; w < sizeof(V) / 4; w++)
+#ifdef __CUDA_ARCH__
+    it.word[w] = __shfl_sync(~0u, it.word[w], member, TEAM);
+#else
+    it.word[w] = __shfl(it.word[w], member, TEAM);
+#endif
+  return it.value;
+}
+
+INLINE u32 team_max(u32 value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, value);
+#else
+  for (int distance = TEAM / 2; distance > 0; distance /= 2) value = max(value, team_read(value, threadIdx.x % TEAM ^ distance));
+  return value;
+#endif
 }
 
 // A loop over 0..count, shared among all threads of a one-dimensional grid of any size.

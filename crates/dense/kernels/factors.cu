@@ -3,7 +3,9 @@
 // Blocks of one launch talk through `signals`. Each word has a tag above 32 bits of payload, so it says for itself whether
 // it has arrived, and nothing needs clearing between launches. Tags only grow. Word 0 hands out tasks.
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, TEAMS = THREADS / TEAM;
+#define MEMBER ((int)threadIdx.x % TEAM)
+#define MY_TEAM ((int)threadIdx.x / TEAM)
 
 INLINE T reciprocal(T z) {
 #if COMPLEX
@@ -41,26 +43,29 @@ struct View {
   }
 };
 
-template <class V> union Words {
-  V value;
-  u32 word[sizeof(V) / 4];
-};
-
-template <class V> INLINE void send(u64 *slot, V value, u32 tag) {
+// A value on its way is a word for each four bytes. The words of neighbouring values are interleaved, `apart` apart.
+template <class V> INLINE void send(u64 *slot, int apart, V value, u32 tag) {
   const Words<V> it{value};
 #pragma unroll
-  for (int w = 0; w < sizeof(V) / 4; w++) ((volatile u64 *)slot)[w] = (u64)tag << 32 | it.word[w];
+  for (int w = 0; w < sizeof(V) / 4; w++) store_relaxed(slot + w * apart, (u64)tag << 32 | it.word[w]);
 }
 
-template <class V> INLINE V receive(const u64 *slot, u32 tag, bool can_rest = false) {
-  for (Words<V> it;;) {
-    bool has_arrived = true;
+// Clears `has_arrived` unless it has.
+template <class V> INLINE V peek(const u64 *slot, int apart, u32 tag, bool &has_arrived) {
+  Words<V> it;
 #pragma unroll
-    for (int w = 0; w < sizeof(V) / 4; w++) {
-      const u64 word = ((const volatile u64 *)slot)[w];
-      has_arrived &= word >> 32 == tag, it.word[w] = (u32)word;
-    }
-    if (has_arrived) return it.value;
+  for (int w = 0; w < sizeof(V) / 4; w++) {
+    const u64 word = load_relaxed(slot + w * apart);
+    has_arrived &= word >> 32 == tag, it.word[w] = (u32)word;
+  }
+  return it.value;
+}
+
+template <class V> INLINE V receive(const u64 *slot, int apart, u32 tag, bool can_rest = false) {
+  for (;;) {
+    bool has_arrived = true;
+    const V value = peek<V>(slot, apart, tag, has_arrived);
+    if (has_arrived) return value;
     if (can_rest) pause();
   }
 }
@@ -74,23 +79,136 @@ INLINE u32 next_task(u64 *signals, u32 draws) {
   return task;
 }
 
-// ---- Factorizations without pivoting, and solves, as a graph of tasks on squares
+// ---- Substitution for many vectors. Each member of a team has its own vectors, and each team its own OWNED unknowns.
 
-constexpr int SIDE = 32, OWNED = SIDE * SIDE / THREADS;
-typedef T Square[SIDE][SIDE + 1];
+constexpr int SIDE = TEAM, OWNED = SIDE / TEAMS, PADDING = sizeof(T) == 16 ? 1 : LANES;
+#define MY_FIRST (MY_TEAM * OWNED)
+
+struct alignas(16) Owned {
+  T at[OWNED];
+};
+
+INLINE Owned owned_at(const T *first) { return *(const Owned *)first; }
+
+// Solves for a team's own unknowns, given the rows of U that start at their diagonal.
+template <int PITCH> INLINE void solve_owned(Owned &x, const T (*rows)[PITCH], int first, const Owned &inverses) {
+#pragma unroll
+  for (int q = 0; q < OWNED; q++) {
+    const Owned row = owned_at(rows[q] + first);
+    x.at[q] = x.at[q] * inverses.at[q];
+#pragma unroll
+    for (int later = q + 1; later < OWNED; later++) x.at[later] = x.at[later] - x.at[q] * row.at[later];
+  }
+}
+
+INLINE void subtract_multiple(Owned &x, T factor, const Owned &row) {
+#pragma unroll
+  for (int q = 0; q < OWNED; q++) x.at[q] = x.at[q] - factor * row.at[q];
+}
+
+// Those of the diagonal elements of a team's unknowns, of which `order` exist in all.
+template <int PITCH> INLINE Owned owned_inverses(const T (*rows)[PITCH], int shift, bool is_unit, int order) {
+  const T inverse = is_unit || MEMBER >= order ? from_parts(1, 0) : reciprocal(rows[MEMBER][shift + MEMBER]);
+  Owned inverses;
+#pragma unroll
+  for (int q = 0; q < OWNED; q++) inverses.at[q] = team_read(inverse, MY_FIRST + q);
+  return inverses;
+}
+
+constexpr int SLABS = sizeof(T) <= 8 ? 4 : 2, LENGTH = SLABS * SIDE, EACH = 2, VECTORS = EACH * TEAM;
+
+// Visits a thread's share of a slab of X, with its vector and unknown. Threads compute on one that `runs_down`, but touch
+// memory whichever way keeps neighbours together.
+template <class Visit> INLINE void each_element(Owned (&slab)[EACH], bool runs_down, Visit visit) {
+#pragma unroll
+  for (int e = 0; e < EACH; e++)
+#pragma unroll
+    for (int q = 0; q < OWNED; q++) visit(slab[e].at[q], e * TEAM + (runs_down ? MEMBER : MY_FIRST + q), runs_down ? MY_FIRST + q : MEMBER);
+}
+
+// Overwrites the `count` rows of X with X U⁻¹, for n <= LENGTH. A block keeps VECTORS of them in registers.
+KERNEL void __launch_bounds__(THREADS, 2) solve_many(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 count) {
+  __shared__ alignas(16) T rows[SIDE][LENGTH + PADDING];
+  __shared__ T known[2][OWNED][VECTORS];
+  static_assert(sizeof(rows) >= SIDE * (VECTORS + 1) * sizeof(T), "a slab of X is turned in the room of U");
+  const auto turning = (T(*)[VECTORS + 1]) rows;
+  const View upper{triangle, of_upper}, whole{b, of_x};
+  const i64 first_vector = (i64)blockIdx.x * VECTORS;
+  const int vectors = count - first_vector < VECTORS ? count - first_vector : VECTORS;
+  Owned x[SLABS][EACH];
+  const auto turn = [&](int slab, bool from_down) {
+    __syncthreads();
+    each_element(x[slab], from_down, [&](T &value, int v, int j) { turning[j][v] = value; });
+    __syncthreads();
+    each_element(x[slab], !from_down, [&](T &value, int v, int j) { value = turning[j][v]; });
+  };
+  let_next_kernel_start(), await_previous_kernel();
+#pragma unroll
+  for (int slab = 0; slab < SLABS; slab++)
+    each_element(x[slab], whole.runs_down(), [&](T &value, int v, int j) {
+      value = v < vectors && slab * SIDE + j < (int)n ? whole(first_vector + v, slab * SIDE + j) : T{};
+    });
+#pragma unroll
+  for (int slab = 0; slab < SLABS; slab++)
+    if (!whole.runs_down() && slab * SIDE < (int)n) turn(slab, false);
+#pragma unroll
+  for (int slab = 0; slab < SLABS; slab++) {
+    if (slab * SIDE >= (int)n) break;
+    __syncthreads();
+#pragma unroll
+    for (int later = slab; later < SLABS; later++)
+#pragma unroll
+      for (int q = 0; q < OWNED; q++) {
+        const int r = upper.runs_down() ? MEMBER : MY_FIRST + q, j = later * SIDE + (upper.runs_down() ? MY_FIRST + q : MEMBER);
+        rows[r][j] = j < (int)n && slab * SIDE + r <= j ? upper.value(slab * SIDE + r, j) : T{};
+      }
+    __syncthreads();
+    const Owned inverses = owned_inverses(rows, slab * SIDE, is_unit, (int)n - slab * SIDE);
+#pragma unroll 1
+    for (int team = 0; team < TEAMS; team++) {
+      if (team == MY_TEAM)
+#pragma unroll
+        for (int e = 0; e < EACH; e++) {
+          solve_owned(x[slab][e], rows + MY_FIRST, slab * SIDE + MY_FIRST, inverses);
+#pragma unroll
+          for (int q = 0; q < OWNED; q++) known[team % 2][q][e * TEAM + MEMBER] = x[slab][e].at[q];
+        }
+      __syncthreads();
+#pragma unroll
+      for (int q = 0; q < OWNED; q++)
+#pragma unroll
+        for (int later = slab; later < SLABS; later++)
+          if (later > slab || team < MY_TEAM)
+#pragma unroll
+            for (int e = 0; e < EACH; e++)
+              subtract_multiple(x[later][e], known[team % 2][q][e * TEAM + MEMBER], owned_at(rows[team * OWNED + q] + later * SIDE + MY_FIRST));
+    }
+    if (!whole.runs_down()) turn(slab, true);
+    each_element(x[slab], whole.runs_down(), [&](T &value, int v, int j) {
+      if (v < vectors && slab * SIDE + j < (int)n) whole(first_vector + v, slab * SIDE + j) = value;
+    });
+  }
+}
+
+// ---- Factorizations without pivoting, and small solves, as a graph of tasks on squares
+
+typedef T Square[SIDE][SIDE + PADDING];
 
 // How many squares are finished in each row of squares, or with no counters, all.
 struct Progress {
   u64 *counters;
   u32 tag;
 
-  INLINE void wait(u32 row, u32 count) const {
-    while (counters && ((volatile u64 *)counters)[row] < ((u64)tag << 32 | count)) {}
+  // Returns how many are, which is at least `count`.
+  INLINE u32 wait(u32 row, u32 count) const {
+    if (!counters) return ~0u;
+    for (;;)
+      if (const u64 word = load_acquire(counters + row); word >= ((u64)tag << 32 | count)) return (u32)word;
   }
 
   INLINE void announce(u32 row, u32 count) const {
     __syncthreads();
-    if (threadIdx.x == 0) __threadfence(), send(counters + row, count, tag);
+    if (threadIdx.x == THREADS - 1) store_release(counters + row, (u64)tag << 32 | count);
   }
 };
 
@@ -104,391 +222,401 @@ struct Sized {
   template <class Visit> INLINE void each(u32 row, u32 column, Visit visit) const {
 #pragma unroll
     for (int q = 0; q < OWNED; q++) {
-      const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE * OWNED + q;
-      const int r = view.runs_down() ? x : y, c = view.runs_down() ? y : x;
+      const int r = view.runs_down() ? MEMBER : MY_FIRST + q, c = view.runs_down() ? MY_FIRST + q : MEMBER;
       visit(q, r, c, row * SIDE + r, column * SIDE + c, row * SIDE + r < rows && column * SIDE + c < cols);
     }
   }
 
-  INLINE void fetch(u32 row, u32 column, T (&held)[OWNED]) const {
-    each(row, column, [&](int q, int, int, u32 i, u32 j, bool is_inside) { held[q] = is_inside ? view.value(i, j) : T{}; });
+  INLINE Owned fetch(u32 row, u32 column) const {
+    Owned held;
+    each(row, column, [&](int q, int, int, u32 i, u32 j, bool is_inside) { held.at[q] = is_inside ? view.value(i, j) : T{}; });
+    return held;
   }
 
-  INLINE void stage(const T (&held)[OWNED], Square &square) const {
-    each(0, 0, [&](int q, int r, int c, u32, u32, bool) { square[c][r] = held[q]; });
+  INLINE void stage_columns(const Owned &held, Square &columns) const {
+    each(0, 0, [&](int q, int r, int c, u32, u32, bool) { columns[c][r] = held.at[q]; });
   }
 
-  INLINE void store(u32 row, u32 column, const Square &square, bool is_lower) const {
+  INLINE void stage_rows(const Owned &held, Square &rows) const {
+    each(0, 0, [&](int q, int r, int c, u32, u32, bool) { rows[r][c] = held.at[q]; });
+  }
+
+  INLINE void store(u32 row, u32 column, const Square &columns, bool is_lower) const {
     each(row, column, [&](int, int r, int c, u32 i, u32 j, bool is_inside) {
-      if (is_inside && (!is_lower || r >= c)) view(i, j) = square[c][r];
+      if (is_inside && (!is_lower || r >= c)) view(i, j) = columns[c][r];
     });
   }
 };
 
-// A thread has OWNED neighbours of one row of its task's square.
-#define MY_ROW ((int)threadIdx.x % SIDE)
-#define MY_COLUMN ((int)threadIdx.x / SIDE * OWNED)
-
-// own = X(row, column) - Σ X(row, k) U(k, column), for k below `steps`.
-INLINE void update_square(Sized x, Progress of_x, Sized upper, Progress of_upper, u32 row, u32 column, u32 steps,
-                          T (&own)[OWNED], Square &left, Square &right) {
-  T held[2][OWNED], sums[OWNED] = {};
-  x.fetch(row, column, held[0]), x.stage(held[0], left);
-  __syncthreads();
+// The sum is formed apart, which keeps the rounding of a long one low.
+INLINE void subtract_product(Owned &own, const Square &columns, const Square &rows) {
+  Owned sum{};
 #pragma unroll
-  for (int q = 0; q < OWNED; q++) own[q] = left[MY_COLUMN + q][MY_ROW];
-  for (u32 k = 0; k < steps; k++) {
-    if (threadIdx.x == 0) of_x.wait(row, k + 1), __threadfence();
-    if (threadIdx.x == THREADS - 1) of_upper.wait(column, k + 1), __threadfence();
-    __syncthreads();
-    x.fetch(row, k, held[0]), upper.fetch(k, column, held[1]);
-    x.stage(held[0], left), upper.stage(held[1], right);
-    __syncthreads();
+  for (int l = 0; l < SIDE; l++) subtract_multiple(sum, columns[l][MEMBER], owned_at(rows[l] + MY_FIRST));
 #pragma unroll
-    for (int l = 0; l < SIDE; l++)
-#pragma unroll
-      for (int q = 0; q < OWNED; q++) sums[q] = sums[q] + left[l][MY_ROW] * right[MY_COLUMN + q][l];
-  }
-#pragma unroll
-  for (int q = 0; q < OWNED; q++) own[q] = own[q] - sums[q];
+  for (int q = 0; q < OWNED; q++) own.at[q] = own.at[q] + sum.at[q];
 }
 
-// Finishes a square of X, where X U is what the matrix held.
-INLINE void solve_square(Sized x, Progress of_x, Sized upper, Progress of_upper, Progress of_diagonal, bool is_unit, u32 row,
-                         u32 column, Square &left, Square &right) {
-  T own[OWNED], held[OWNED], inverses[OWNED];
-  update_square(x, of_x, upper, of_upper, row, column, column, own, left, right);
-  if (threadIdx.x == 0) of_diagonal.wait(column, column + 1), __threadfence();
-  __syncthreads();
-  upper.fetch(column, column, held), upper.stage(held, right);
-  __syncthreads();
-#pragma unroll
-  for (int q = 0; q < OWNED; q++) inverses[q] = is_unit ? from_parts(1, 0) : reciprocal(right[MY_COLUMN + q][MY_COLUMN + q]);
-#pragma unroll 1
-  for (int first = 0; first < SIDE; first += OWNED) {
-    if (first == MY_COLUMN)
-#pragma unroll
-      for (int q = 0; q < OWNED; q++) {
-        left[first + q][MY_ROW] = own[q] = own[q] * inverses[q];
-#pragma unroll
-        for (int later = q + 1; later < OWNED; later++) own[later] = own[later] - own[q] * right[first + later][first + q];
-      }
-    __syncthreads();
-    if (first < MY_COLUMN)
-#pragma unroll
-      for (int l = 0; l < OWNED; l++)
-#pragma unroll
-        for (int q = 0; q < OWNED; q++) own[q] = own[q] - left[first + l][MY_ROW] * right[MY_COLUMN + q][first + l];
-  }
-  x.store(row, column, left, false);
-  of_x.announce(row, column + 1);
-}
+// X U = what X held, while both are being found. A thread has OWNED neighbours of one row of a square of X.
+struct System {
+  Sized x, upper;
+  Progress of_x, of_upper, of_diagonal;
+  bool is_unit;
 
-// Factors the diagonal square in `own`, of which `order` columns exist, into `columns`. A column is scaled only at the end,
-// so that a step needs one barrier. Returns the first bad pivot, counted from 1.
-template <bool IS_CHOLESKY> INLINE int factor_square(T (&own)[OWNED], int order, double *signs, Square &columns, Square &rows) {
-  int bad = 0;
-  __syncthreads();
-#pragma unroll 1
-  for (int first = 0; first < order; first += OWNED)
+  // X(row, column) - Σ X(row, k) U(k, column), for k below `steps`.
+  INLINE Owned update(u32 row, u32 column, u32 steps, Square &columns, Square &rows) const {
+    __shared__ u32 ready[2];
+    Owned own = x.fetch(row, column);
+    __syncthreads();
+    x.stage_columns(own, columns);
+    __syncthreads();
 #pragma unroll
-    for (int step = 0; step < OWNED; step++) {
-      const int k = first + step;
-      if (k >= order) break;
-      if (!IS_CHOLESKY && signs && MY_ROW == k && MY_COLUMN == first) {
-        const Real sign = real_part(own[step]) < 0 ? 1 : -1;
-        signs[k] = sign, own[step] = own[step] - from_parts(sign, 0);
-      }
-      if (MY_COLUMN == first) columns[k][MY_ROW] = own[step];
-      if (!IS_CHOLESKY && MY_ROW == k)
-#pragma unroll
-        for (int q = 0; q < OWNED; q++) rows[k][MY_COLUMN + q] = own[q];
+    for (int q = 0; q < OWNED; q++) own.at[q] = columns[MY_FIRST + q][MEMBER];
+    for (u32 k = 0; k < steps;) {
+      if (threadIdx.x == 0) ready[0] = of_x.wait(row, k + 1);
+      if (threadIdx.x == TEAM) ready[1] = of_upper.wait(column, k + 1);
       __syncthreads();
-      const T pivot = columns[k][k];
-      if (!bad && (IS_CHOLESKY ? !(real_part(pivot) > 0) : magnitude(pivot) == 0)) bad = k + 1;
-      const T factor = IS_CHOLESKY ? columns[k][MY_ROW] * (1 / real_part(pivot)) : columns[k][MY_ROW] * reciprocal(pivot);
-#pragma unroll
-      for (int q = 0; q < OWNED; q++) {
-        const T above = IS_CHOLESKY ? conjugate(columns[k][MY_COLUMN + q]) : rows[k][MY_COLUMN + q];
-        if (MY_ROW > k && MY_COLUMN + q > k) own[q] = own[q] - factor * above;
+      Owned left = x.fetch(row, k), right = upper.fetch(k, column);
+      for (const u32 end = min(steps, min(ready[0], ready[1])); k < end;) {
+        x.stage_columns(left, columns), upper.stage_rows(right, rows);
+        __syncthreads();
+        if (++k < end) left = x.fetch(row, k), right = upper.fetch(k, column);
+        subtract_product(own, columns, rows);
+        if (k < end) __syncthreads();
       }
     }
-#pragma unroll
-  for (int q = 0; q < OWNED; q++) {
-    const int k = MY_COLUMN + q;
-    const T pivot = columns[k][k];
-    if (IS_CHOLESKY) {
-      const Real root = sqrt(real_part(pivot));
-      own[q] = MY_ROW == k ? from_parts(root, 0) : own[q] * (1 / root);
-    } else if (MY_ROW > k) {
-      own[q] = own[q] * reciprocal(pivot);
-    }
+    return own;
   }
-  __syncthreads();
+
+  // Finishes an updated square, and leaves it in `columns`.
+  INLINE void solve(Owned own, u32 row, u32 column, Square &columns, Square &rows) const {
+    if (threadIdx.x == 0) of_diagonal.wait(column, column + 1);
+    __syncthreads();
+    upper.stage_rows(upper.fetch(column, column), rows);
+    __syncthreads();
+    const Owned inverses = owned_inverses(rows, 0, is_unit, x.cols - column * SIDE);
+#pragma unroll 1
+    for (int first = 0; first < SIDE; first += OWNED) {
+      if (first == MY_FIRST) {
+        solve_owned(own, rows + first, first, inverses);
 #pragma unroll
-  for (int q = 0; q < OWNED; q++) columns[MY_COLUMN + q][MY_ROW] = own[q];
+        for (int q = 0; q < OWNED; q++) columns[first + q][MEMBER] = own.at[q];
+      }
+      __syncthreads();
+      if (first < MY_FIRST)
+#pragma unroll
+        for (int l = 0; l < OWNED; l++) subtract_multiple(own, columns[first + l][MEMBER], owned_at(rows[first + l] + MY_FIRST));
+    }
+    x.store(row, column, columns, false);
+    of_x.announce(row, column + 1);
+  }
+};
+
+// Factors a diagonal square, of which `order` columns exist, into `columns`. Each team in turn factors its own columns.
+// Cholesky is LDLᴴ until the end, which keeps square roots off the longest path.
+template <bool IS_CHOLESKY> INLINE void factor_square(Owned own, int order, double *signs, u64 offset, u64 *info, Square &columns,
+                                                      Square &unscaled) {
   __syncthreads();
-  return bad;
+#pragma unroll 1
+  for (int first = 0; first < order; first += OWNED) {
+    if (first == MY_FIRST) {
+      int bad = 0;
+#pragma unroll
+      for (int q = 0; q < OWNED; q++) {
+        const int k = first + q;
+        if (!IS_CHOLESKY && signs && MEMBER == k && k < order) {
+          const Real sign = real_part(own.at[q]) < 0 ? 1 : -1;
+          signs[k] = sign, own.at[q] = own.at[q] - from_parts(sign, 0);
+        }
+        Owned above;
+#pragma unroll
+        for (int later = q; later < OWNED; later++)
+          above.at[later] = IS_CHOLESKY ? conjugate(team_read(own.at[q], first + later)) : team_read(own.at[later], k);
+        const T pivot = above.at[q], factor = IS_CHOLESKY ? own.at[q] * (1 / real_part(pivot)) : own.at[q] * reciprocal(pivot);
+        if (!bad && k < order && (IS_CHOLESKY ? !(real_part(pivot) > 0) : magnitude(pivot) == 0)) bad = k + 1;
+#pragma unroll
+        for (int later = q + 1; later < OWNED; later++)
+          if (MEMBER > k) own.at[later] = own.at[later] - factor * above.at[later];
+        columns[k][MEMBER] = MEMBER > k ? factor : own.at[q];
+        if (IS_CHOLESKY) unscaled[k][MEMBER] = conjugate(own.at[q]);
+      }
+      if (bad && MEMBER == 0) atomicCAS(info, 0ull, offset + bad), __threadfence();
+    }
+    __syncthreads();
+    if (first < MY_FIRST)
+#pragma unroll
+      for (int k = first; k < first + OWNED; k++) {
+        const Owned above = IS_CHOLESKY ? owned_at(unscaled[k] + MY_FIRST) : team_read(own, k);
+        if (MEMBER > k) subtract_multiple(own, columns[k][MEMBER], above);
+      }
+  }
+  if (!IS_CHOLESKY) return;
+  const Real root = sqrt(real_part(unscaled[MEMBER][MEMBER]));
+#pragma unroll
+  for (int k = MY_FIRST; k < MY_FIRST + OWNED; k++) columns[k][MEMBER] = (MEMBER == k ? from_parts(1, 0) : columns[k][MEMBER]) * team_read(root, k);
+  __syncthreads();
 }
 
 INLINE u32 squares_in(u64 length) { return (length + SIDE - 1) / SIDE; }
 
 // Factors a panel with rows >= cols. Step k has the diagonal square, then in turn those below it and, for LU, right of it.
-KERNEL void __launch_bounds__(THREADS) factor(T *data, Layout layout, u64 rows, u64 cols, u64 is_lu, double *signs, u64 offset,
-                                              u64 *info, u64 *signals, u64 tag) {
-  __shared__ Square left, right;
-  const Sized a{{data, layout}, (u32)rows, (u32)cols};
-  const u32 down = squares_in(rows), across = squares_in(cols);
-  const bool is_cholesky = !is_lu;
-  const Progress of_rows{signals + 1, (u32)tag}, of_columns{signals + 1 + (is_cholesky ? 0 : down), (u32)tag};
-  const Sized upper = is_cholesky ? a.transposed(true) : a;
-  const u32 tasks = down * across - (is_cholesky ? across * (across - 1) / 2 : 0);
+// The task of a diagonal square also finishes the nearest of the step before, so the longest path has one message a step.
+template <bool IS_CHOLESKY> INLINE void factor(Sized a, double *signs, u64 offset, u64 *info, u64 *signals, u32 tag) {
+  __shared__ alignas(16) Square columns, rows;
+  const u32 down = squares_in(a.rows), across = squares_in(a.cols);
+  const Progress of_rows{signals + 1, tag}, of_columns{signals + 1 + (IS_CHOLESKY ? 0 : down), tag};
+  // A square above the diagonal is one below it in the transpose, where the triangle has a unit diagonal.
+  const auto system = [&](bool is_above) -> System {
+    if (is_above) return {a.transposed(false), a.transposed(false), of_columns, of_rows, of_rows, true};
+    return {a, IS_CHOLESKY ? a.transposed(true) : a, of_rows, of_columns, of_rows, false};
+  };
+  const u32 tasks = down * across - (IS_CHOLESKY ? across * (across - 1) / 2 : 0);
+  let_next_kernel_start(), await_previous_kernel();
   for (u32 task; (task = next_task(signals, tasks + gridDim.x)) < tasks;) {
     u32 k = 0, beside;
     for (;; k++) {
-      beside = is_cholesky ? 0 : across - 1 - k;
+      beside = IS_CHOLESKY ? 0 : across - 1 - k;
       if (task < down - k + beside) break;
       task -= down - k + beside;
     }
-    if (task > 0) {
-      const bool is_paired = task <= 2 * beside, is_above = is_paired && task % 2 == 0;
-      const u32 row = k + (is_paired ? (task + 1) / 2 : task - beside);
-      // A square above the diagonal is one below it in the transpose, where the triangle has a unit diagonal.
-      const Sized x = is_above ? a.transposed(false) : a;
-      solve_square(x, is_above ? of_columns : of_rows, is_above ? x : upper, is_above ? of_rows : of_columns, of_rows, is_above,
-                   row, k, left, right);
-      continue;
+    const bool is_paired = task <= 2 * beside, is_above = task > 0 && is_paired && task % 2 == 0;
+    const u32 distance = is_paired ? (task + 1) / 2 : task - beside;
+    if (distance == 1 && k + 1 < across && !is_above) continue;
+    // For a diagonal square, this is the one left of it.
+    const u32 row = k + distance, column = task == 0 ? k - 1 : k;
+    const System mine = system(is_above);
+    Owned diagonal;
+    if (task == 0) diagonal = mine.update(k, k, k - (k > 0), columns, rows);
+    if (row > 0) mine.solve(mine.update(row, column, column, columns, rows), row, column, columns, rows);
+    if (task > 0) continue;
+    if (k > 0) {
+      if (IS_CHOLESKY) {
+#pragma unroll
+        for (int l = MY_FIRST; l < MY_FIRST + OWNED; l++) rows[l][MEMBER] = conjugate(columns[l][MEMBER]);
+      } else {
+        if (threadIdx.x == 0) of_columns.wait(k, k);
+        __syncthreads();
+        a.stage_rows(a.fetch(k - 1, k), rows);
+      }
+      __syncthreads();
+      subtract_product(diagonal, columns, rows);
     }
-    T own[OWNED];
-    update_square(a, of_rows, upper, of_columns, k, k, k, own, left, right);
-    const int order = min(SIDE, (int)cols - (int)k * SIDE);
-    const int bad = is_cholesky ? factor_square<true>(own, order, nullptr, left, right)
-                                : factor_square<false>(own, order, signs ? signs + k * SIDE : nullptr, left, right);
-    if (bad && threadIdx.x == 0) atomicCAS(info, 0ull, offset + k * SIDE + bad);
-    a.store(k, k, left, is_cholesky);
+    factor_square<IS_CHOLESKY>(diagonal, min(SIDE, (int)(a.cols - k * SIDE)), signs ? signs + k * SIDE : nullptr, offset + k * SIDE, info,
+                               columns, rows);
+    a.store(k, k, columns, IS_CHOLESKY);
     of_rows.announce(k, k + 1);
   }
 }
 
-// Overwrites the `count` rows of X with X U⁻¹, in one launch. It suits a problem too small to fill the GPU with products.
-KERNEL void __launch_bounds__(THREADS) solve_squares(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *vectors, Layout of_x,
-                                                     u64 count, u64 *signals, u64 tag) {
-  __shared__ Square left, right;
-  const Sized upper{{triangle, of_upper}, (u32)n, (u32)n}, x{{vectors, of_x}, (u32)count, (u32)n};
+KERNEL void __launch_bounds__(THREADS, 2) factor_cholesky(T *a, Layout layout, u64 rows, u64 cols, double *, u64 offset, u64 *info,
+                                                          u64 *signals, u64 tag) {
+  factor<true>({{a, layout}, (u32)rows, (u32)cols}, nullptr, offset, info, signals, tag);
+}
+
+KERNEL void __launch_bounds__(THREADS, 2) factor_lu(T *a, Layout layout, u64 rows, u64 cols, double *signs, u64 offset, u64 *info,
+                                                    u64 *signals, u64 tag) {
+  factor<false>({{a, layout}, (u32)rows, (u32)cols}, signs, offset, info, signals, tag);
+}
+
+// The same as solve_many, in one launch for any n. It suits a problem too small to fill the GPU with products.
+KERNEL void __launch_bounds__(THREADS, 2) solve_squares(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *vectors, Layout of_x,
+                                                        u64 count, u64 *signals, u64 tag) {
+  __shared__ alignas(16) Square columns, rows;
+  const System system{{{vectors, of_x}, (u32)count, (u32)n}, {{triangle, of_upper}, (u32)n, (u32)n}, {signals + 1, (u32)tag}, {}, {}, is_unit != 0};
   const u32 down = squares_in(count), tasks = down * squares_in(n);
-  const Progress of_rows{signals + 1, (u32)tag}, finished{};
-  for (u32 task; (task = next_task(signals, tasks + gridDim.x)) < tasks;)
-    solve_square(x, of_rows, upper, finished, finished, is_unit, task % down, task / down, left, right);
-}
-
-// ---- Triangular solves with very many vectors, and with one
-
-constexpr int ORDER = sizeof(T) <= 8 ? 64 : 32, SOLVERS = 128, PIECE = COMPLEX ? 16 : 32;
-
-// The same as solve_squares, for n <= ORDER. Each thread takes one vector, a piece at a time in registers.
-KERNEL void __launch_bounds__(SOLVERS) solve_many(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 count) {
-  __shared__ T rows[ORDER][ORDER];
-  const View upper{triangle, of_upper};
-#pragma unroll 16
-  for (int k = threadIdx.x; k < ORDER * ORDER; k += SOLVERS) {
-    const int i = k / ORDER, j = k % ORDER;
-    rows[i][j] = j < (int)n && i <= j ? upper.value(i, j) : T{};
-  }
-  __syncthreads();
-  if (threadIdx.x < n) {
-    T &pivot = rows[threadIdx.x][threadIdx.x];
-    pivot = is_unit ? from_parts(1, 0) : reciprocal(pivot);
-  }
-  __syncthreads();
-  const i64 vector = (i64)blockIdx.x * SOLVERS + threadIdx.x, along = of_x.across;
-  if (vector >= (i64)count) return;
-  b += of_x.first + vector * of_x.down;
-#pragma unroll 1
-  for (int top = 0; top < (int)n; top += PIECE) {
-    T x[PIECE];
-#pragma unroll
-    for (int i = 0; i < PIECE; i++) x[i] = top + i < (int)n ? b[(top + i) * along] : T{};
-#pragma unroll 8
-    for (int j = 0; j < top; j++) {
-      const T known = b[j * along];
-#pragma unroll
-      for (int i = 0; i < PIECE; i++) x[i] = x[i] - rows[j][top + i] * known;
-    }
-#pragma unroll
-    for (int j = 0; j < PIECE; j++) {
-      x[j] = x[j] * rows[top + j][top + j];
-      if (top + j < (int)n) b[(top + j) * along] = x[j];
-#pragma unroll
-      for (int i = j + 1; i < PIECE; i++) x[i] = x[i] - rows[top + j][top + i] * x[j];
-    }
+  let_next_kernel_start(), await_previous_kernel();
+  for (u32 task; (task = next_task(signals, tasks + gridDim.x)) < tasks;) {
+    const u32 row = task % down, column = task / down;
+    system.solve(system.update(row, column, column, columns, rows), row, column, columns, rows);
   }
 }
 
-// The same for one vector. A block finds ORDER unknowns, and reads its columns of U while the earlier ones are found.
-KERNEL void __launch_bounds__(THREADS) solve_one(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 *signals,
-                                                 u64 tag) {
-  constexpr int GROUPS = THREADS / ORDER, SHARE = ORDER / GROUPS, AT_ONCE = 4, WORDS = sizeof(T) / 4;
+// ---- Substitution for one vector
+
+constexpr int ORDER = sizeof(T) <= 8 ? 64 : 32;
+
+// A block finds ORDER unknowns, and reads its columns of U while the earlier ones are found.
+KERNEL void __launch_bounds__(THREADS, 2) solve_one(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 *signals,
+                                                    u64 tag) {
+  constexpr int GROUPS = THREADS / ORDER, SHARE = ORDER / GROUPS, WORDS = sizeof(T) / 4, HALVES = ORDER / TEAM, AT_ONCE = 4;
   __shared__ T rows[ORDER][ORDER + 1], known[ORDER], sums[GROUPS][ORDER], inverses[ORDER];
   const View upper{triangle, of_upper}, x{b, of_x};
   const int block = next_task(signals, gridDim.x), lane = threadIdx.x % ORDER, group = threadIdx.x / ORDER;
-  const i64 unknown = (i64)block * ORDER + lane;
-  T sum = group == 0 && unknown < (i64)n ? x(0, unknown) : T{}, held[SHARE];
+  const i64 first_unknown = (i64)block * ORDER;
+  const auto slot = [&](int block, int lane) { return signals + 1 + block * ORDER * WORDS + lane; };
+  T sum = group == 0 && first_unknown + lane < (i64)n ? x(0, first_unknown + lane) : T{}, held[SHARE];
   for (int k = 0; k <= block; k++) {
     T next[SHARE];
 #pragma unroll
     for (int s = 0; s < SHARE; s++) {
       const int y = group * SHARE + s;
-      const i64 i = (i64)k * ORDER + (upper.runs_down() ? lane : y), j = (i64)block * ORDER + (upper.runs_down() ? y : lane);
+      const i64 i = (i64)k * ORDER + (upper.runs_down() ? lane : y), j = first_unknown + (upper.runs_down() ? y : lane);
       next[s] = j < (i64)n && i <= j ? upper.value(i, j) : T{};
     }
-    // The diagonal square is made ready before the last wait. Only the next few blocks poll flat out.
-    const bool waits_first = k > 0 && k < block;
-    if (waits_first && group == 0) known[lane] = receive<T>(signals + 1 + ((k - 1) * ORDER + lane) * WORDS, tag, block > k + 3);
+    // Only the next few blocks poll flat out, and the diagonal square is made ready before the last wait.
+    if (k > 0 && k < block && group == 0) known[lane] = receive<T>(slot(k - 1, lane), ORDER, tag, block > k + 8);
 #pragma unroll
     for (int s = 0; s < SHARE; s++) (upper.runs_down() ? rows[lane][group * SHARE + s] : rows[group * SHARE + s][lane]) = next[s];
     __syncthreads();
     if (k == block) {
-      if (group == 0) {
-        inverses[lane] = is_unit || unknown >= (i64)n ? from_parts(1, 0) : reciprocal(rows[lane][lane]);
-        if (k > 0) known[lane] = receive<T>(signals + 1 + ((k - 1) * ORDER + lane) * WORDS, tag);
-      }
+      if (group == 0) inverses[lane] = is_unit || first_unknown + lane >= (i64)n ? from_parts(1, 0) : reciprocal(rows[lane][lane]);
+      __syncthreads();
+#pragma unroll
+      for (int i = group * SHARE; i < (group + 1) * SHARE; i++) rows[i][lane] = i < lane ? rows[i][lane] * inverses[i] : T{};
+      if (k > 0 && group == 0) known[lane] = receive<T>(slot(k - 1, lane), ORDER, tag);
       __syncthreads();
     }
-    T terms{};
+    T terms[2] = {};
 #pragma unroll
     for (int s = 0; s < SHARE; s++) {
-      if (k > 0) terms = terms + held[s] * known[group * SHARE + s];
+      if (k > 0) terms[s % 2] = terms[s % 2] + held[s] * known[group * SHARE + s];
       if (k < block) held[s] = rows[group * SHARE + s][lane];
     }
-    sums[group][lane] = sum = sum - terms;
+    sums[group][lane] = sum = sum - (terms[0] + terms[1]);
     __syncthreads();
   }
+  if (MY_TEAM != 0) return;
+  // The rows are scaled to a unit diagonal, so these are the unknowns times their diagonal elements.
+  T scaled[HALVES] = {};
 #pragma unroll
-  for (int other = 1; other < GROUPS; other++) sum = sum + sums[other][lane];
+  for (int k = 0; k < HALVES * GROUPS; k++) scaled[k % HALVES] = scaled[k % HALVES] + sums[k / HALVES][k % HALVES * TEAM + MEMBER];
 #pragma unroll
-  for (int first = 0; first < ORDER; first += AT_ONCE) {
-    if (group == 0 && lane / AT_ONCE == first / AT_ONCE) known[lane] = sum;
-    __syncthreads();
-    if (group != 0 || lane < first) continue;
-    T found[AT_ONCE];
+  for (int half = 0; half < HALVES; half++)
+#pragma unroll 2
+    for (int first = half * TEAM; first < (half + 1) * TEAM; first += AT_ONCE) {
+      T found[AT_ONCE];
 #pragma unroll
-    for (int q = 0; q < AT_ONCE; q++) {
-      found[q] = known[first + q];
+      for (int q = 0; q < AT_ONCE; q++) found[q] = team_read(scaled[half], (first + q) % TEAM);
 #pragma unroll
-      for (int earlier = 0; earlier < q; earlier++) found[q] = found[q] - found[earlier] * rows[first + earlier][first + q];
-      found[q] = found[q] * inverses[first + q];
-      if (lane >= first + q) sum = lane == first + q ? found[q] : sum - found[q] * rows[first + q][lane];
+      for (int q = 0; q < AT_ONCE; q++) {
+#pragma unroll
+        for (int later = q + 1; later < AT_ONCE; later++) found[later] = found[later] - found[q] * rows[first + q][first + later];
+#pragma unroll
+        for (int h = half; h < HALVES; h++) scaled[h] = scaled[h] - found[q] * rows[first + q][h * TEAM + MEMBER];
+      }
     }
+#pragma unroll
+  for (int half = 0; half < HALVES; half++) {
+    const int j = half * TEAM + MEMBER;
+    send(slot(block, j), ORDER, scaled[half] * inverses[j], tag);
+    if (first_unknown + j < (i64)n) x(0, first_unknown + j) = scaled[half] * inverses[j];
   }
-  if (group != 0 || unknown >= (i64)n) return;
-  send(signals + 1 + unknown * WORDS, sum, tag);
-  x(0, unknown) = sum;
 }
 
 // ---- LU with partial pivoting
 
 // A row's claim to be the pivot: the larger magnitude wins, and then the earlier place. The default is no claim.
-struct Claim {
+struct alignas(16) Claim {
   u32 high, low, precedence;
+  // Where the row lies in memory.
+  u32 home;
 
-  INLINE u64 rest() const { return (u64)low << 32 | precedence; }
-  INLINE bool beats(Claim other) const { return high > other.high || (high == other.high && rest() > other.rest()); }
-};
+  INLINE u32 place() const { return ~precedence; }
+  INLINE bool beats(Claim other) const {
+    return high != other.high ? high > other.high : low != other.low ? low > other.low : precedence > other.precedence;
+  }
 
-INLINE Claim claim_of(T value, u32 place) {
-  const u64 bits = __double_as_longlong(magnitude(value)) & ~(1ull << 63);
-  return {(u32)(bits >> 32), (u32)bits, ~place};
-}
-
-// Shared memory that starts as zero, for one contest.
-struct Contest {
-  u64 rest;
-  u32 high;
-
-  // Called by every thread of the block: whether its claim is the best.
-  INLINE bool is_won_by(Claim claim) {
-    raise_together(&high, claim.high);
-    __syncthreads();
-    const bool is_close = claim.precedence != 0 && claim.high == high;
-    if (is_close && claim.rest() > *(volatile u64 *)&rest) atomicMax(&rest, claim.rest());
-    __syncthreads();
-    return is_close && claim.rest() == rest;
+  // The member of a team that has the best claim.
+  INLINE int best_member() const {
+    const bool is_close = high == team_max(high), is_closer = is_close & (sizeof(Real) == 4 || low == team_max(is_close ? low : 0));
+    return team_max(is_closer ? precedence * TEAM + MEMBER : 0) % TEAM;
   }
 };
+
+// `best_member` drops the top bits of a precedence, so it is for places below 2^27.
+INLINE Claim claim_of(T value, u32 place, u32 home) {
+  const Words<Real> it{magnitude(value)};
+  return {it.word[sizeof(Real) / 4 - 1] & ~(1u << 31), sizeof(Real) == 4 ? 0 : it.word[0], ~place, home};
+}
 
 // Eliminates `width` <= WIDTH columns. Each thread keeps ROWS rows in registers, and shifts them left as it goes, so that the
 // loop need not be unrolled. Rows are written where they lay, and `swap_rows` moves them. All blocks must run at once.
 template <int WIDTH, int ROWS> INLINE void eliminate(T *a, u64 stride, u32 rows, int width, u32 *pivots, u32 first, u64 offset,
                                                      u64 *info, u64 *signals, u32 tag) {
-  constexpr int WORDS = sizeof(T) / 4, CLAIM_WORDS = 4, SLOT = CLAIM_WORDS + WIDTH * WORDS;
+  constexpr int HEAD = 16, SLOT = HEAD + WIDTH * sizeof(T) / 4, PREFETCHED = 2;
   constexpr u32 DONE = ~0u;
-  __shared__ Contest contests[2 * WIDTH];
-  __shared__ alignas(16) T offered[WIDTH], pivot_row[WIDTH];
-  __shared__ u32 winner;
-  if (threadIdx.x < 2 * WIDTH) contests[threadIdx.x] = {};
-  const u32 top = blockIdx.x * ROWS * THREADS + threadIdx.x;
+  // Each team's best: of its own rows, and of those that it has heard of.
+  __shared__ struct alignas(16) {
+    T row[WIDTH];
+    Claim claim;
+  } offered[TEAMS], heard[TEAMS];
+  const u32 top = blockIdx.x * ROWS * THREADS + threadIdx.x, column = MEMBER % WIDTH;
   T x[ROWS][WIDTH];
   u32 place[ROWS];
+  await_previous_kernel();
 #pragma unroll
   for (int r = 0; r < ROWS; r++) {
     place[r] = top + r * THREADS < rows ? top + r * THREADS : DONE;
 #pragma unroll
     for (int c = 0; c < WIDTH; c++) x[r][c] = place[r] != DONE && c < width ? a[top + r * THREADS + c * stride] : T{};
   }
-  __syncthreads();
+  let_next_kernel_start();
 #pragma unroll 1
   for (int j = 0; j < width; j++, tag++) {
-    // A block offers its best row. It can be only one column ahead of another, so two sets of slots are enough.
-    u64 *const slots = signals + CLAIM_WORDS + j % 2 * gridDim.x * SLOT, *const mine = slots + blockIdx.x * SLOT;
+    // A block can be only one column ahead of another, so two sets of slots are enough.
+    u64 *const slots = signals + HEAD + j % 2 * gridDim.x * SLOT;
     Claim best{};
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
-      if (place[r] != DONE && claim_of(x[r][0], place[r]).beats(best)) best = claim_of(x[r][0], place[r]);
-    const bool offers = contests[2 * j].is_won_by(best);
-    if (offers || (threadIdx.x == 0 && contests[2 * j].rest == 0)) send(mine, best, tag);
+      if (const Claim claim = claim_of(x[r][0], place[r], top + r * THREADS); place[r] != DONE && claim.beats(best)) best = claim;
+    if (best.best_member() == MEMBER) {
+      offered[MY_TEAM].claim = best;
 #pragma unroll
-    for (int r = 0; r < ROWS; r++)
-      if (offers && place[r] == ~best.precedence)
+      for (int r = 0; r < ROWS; r++)
+        if (best.home == top + r * THREADS)
 #pragma unroll
-        for (int c = 0; c < WIDTH; c++) offered[c] = x[r][c];
-    __syncthreads();
-    const int sender = THREADS - 1 - threadIdx.x;
-    if (sender < WIDTH) send(mine + CLAIM_WORDS + sender * WORDS, offered[sender], tag);
-
-    const Claim heard = threadIdx.x < gridDim.x ? receive<Claim>(slots + threadIdx.x * SLOT, tag) : Claim{};
-    if (contests[2 * j + 1].is_won_by(heard)) winner = threadIdx.x;
-    __syncthreads();
-    const u32 chosen = ~(u32)contests[2 * j + 1].rest;
-    if (threadIdx.x < WIDTH) pivot_row[threadIdx.x] = receive<T>(slots + winner * SLOT + CLAIM_WORDS + threadIdx.x * WORDS, tag);
-    __syncthreads();
-
-    const bool is_singular = magnitude(pivot_row[0]) == 0;
-    const T inverse = is_singular ? T{} : reciprocal(pivot_row[0]);
-    if (blockIdx.x == 0 && threadIdx.x == THREADS - 1) {
-      pivots[j] = first + chosen;
-      if (is_singular && *info == 0) *info = offset + j + 1;
+          for (int c = 0; c < WIDTH; c++) offered[MY_TEAM].row[c] = x[r][c];
     }
+    __syncthreads();
+    if (MY_TEAM == TEAMS - 1) {
+      const auto &offer = offered[offered[MEMBER % TEAMS].claim.best_member() % TEAMS];
+      if (MEMBER < 4) send(slots + blockIdx.x * SLOT + MEMBER, 1, ((const u32 *)&offer.claim)[MEMBER], tag);
+      if (MEMBER < WIDTH) send(slots + blockIdx.x * SLOT + HEAD + MEMBER, WIDTH, offer.row[MEMBER], tag);
+    }
+
+    // Each member listens to one block. The first few rows are read along with their claims, which saves a trip.
+    const auto slot_of = [&](int member) { return slots + (member * TEAMS + MY_TEAM) * SLOT; };
+    const auto exists = [&](int member) { return member * TEAMS + MY_TEAM < gridDim.x; };
+    Claim claim{};
+    T row[PREFETCHED] = {};
+    for (bool has_arrived = false; !has_arrived;) {
+      has_arrived = true;
+      if (exists(MEMBER)) claim = peek<Claim>(slot_of(MEMBER), 1, tag, has_arrived);
+#pragma unroll
+      for (int member = 0; member < PREFETCHED; member++)
+        if (exists(member)) row[member] = peek<T>(slot_of(member) + HEAD + column, WIDTH, tag, has_arrived);
+    }
+    const int winner = claim.best_member();
+    if (winner >= PREFETCHED && exists(winner)) row[0] = receive<T>(slot_of(winner) + HEAD + column, WIDTH, tag);
+    if (MEMBER < WIDTH) heard[MY_TEAM].row[MEMBER] = winner == 1 ? row[1] : row[0];
+    if (MEMBER == winner) heard[MY_TEAM].claim = claim;
+    __syncthreads();
+
+    const auto &pivot = heard[heard[MEMBER % TEAMS].claim.best_member() % TEAMS];
+    const u32 chosen = pivot.claim.place();
+    const bool is_singular = magnitude(pivot.row[0]) == 0;
+    const T inverse = is_singular ? T{} : reciprocal(pivot.row[0]);
+    T factors[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) factors[r] = x[r][0] * inverse;
+#pragma unroll
+    for (int c = 1; c < WIDTH; c++)
+#pragma unroll
+      for (int r = 0; r < ROWS; r++) x[r][c - 1] = x[r][c] - factors[r] * pivot.row[c];
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-      T *const home = a + top + r * THREADS + j * stride;
-      const T factor = x[r][0] * inverse;
-      if (place[r] == chosen) {
-        place[r] = DONE, winner = top + r * THREADS;
-      } else if (place[r] != DONE) {
-        *home = factor;
-        if (place[r] == j) place[r] = chosen;
-      }
-#pragma unroll
-      for (int c = 1; c < WIDTH; c++) x[r][c - 1] = x[r][c] - factor * pivot_row[c];
+      place[r] = place[r] == chosen ? DONE : place[r] == j ? chosen : place[r];
+      if (place[r] != DONE) a[top + r * THREADS + j * stride] = factors[r];
     }
-    // The row of U goes into the pivot's home, which only the block that offered it knows.
-    const bool is_ours = chosen == ~(u32)contests[2 * j].rest;
-    if (is_ours) __syncthreads();
-    if (is_ours && sender < width - j) a[winner + (j + sender) * stride] = pivot_row[sender];
+    if (blockIdx.x == pivot.claim.home / (ROWS * THREADS) && MY_TEAM == 0) {
+      if (MEMBER < width - j) a[pivot.claim.home + (j + MEMBER) * stride] = pivot.row[MEMBER];
+      if (MEMBER == 0) pivots[j] = first + chosen;
+    }
+    if (is_singular && blockIdx.x == 0 && threadIdx.x == 0 && *info == 0) *info = offset + j + 1;
   }
 }
 
-constexpr int WIDEST = sizeof(T) <= 8 ? 32 : 16, FEWEST_ROWS = 2;
+constexpr int WIDEST = sizeof(T) <= 8 ? 32 : 16, FEWEST_ROWS = sizeof(T) == 4 ? 4 : 2;
 
 KERNEL void __launch_bounds__(THREADS, 1) eliminate_wide(T *a, u64 stride, u64 rows, u64 width, u32 *pivots, u64 first, u64 offset,
                                                          u64 *info, u64 *signals, u64 tag) {
@@ -503,27 +631,28 @@ KERNEL void __launch_bounds__(THREADS, 1) eliminate_tall(T *a, u64 stride, u64 r
 // The same for one column that is too tall for registers, in one block.
 KERNEL void __launch_bounds__(THREADS) eliminate_one(T *a, u64, u64 rows, u64, u32 *pivots, u64 first, u64 offset, u64 *info, u64 *,
                                                      u64) {
-  __shared__ Contest contest;
-  if (threadIdx.x == 0) contest = {};
+  __shared__ Claim claims[THREADS];
   Claim best{};
+  await_previous_kernel();
   for (u32 i = threadIdx.x; i < rows; i += THREADS)
-    if (claim_of(a[i], i).beats(best)) best = claim_of(a[i], i);
+    if (const Claim claim = claim_of(a[i], i, i); claim.beats(best)) best = claim;
+  claims[threadIdx.x] = best;
   __syncthreads();
-  if (contest.is_won_by(best)) *pivots = first + ~best.precedence;
-  const u32 chosen = ~(u32)contest.rest;
-  if (magnitude(a[chosen]) == 0) {
-    if (threadIdx.x == 0 && *info == 0) *info = offset + 1;
-    return;
-  }
-  const T inverse = reciprocal(a[chosen]);
+  for (const Claim &claim : claims)
+    if (claim.beats(best)) best = claim;
+  const bool is_singular = magnitude(a[best.home]) == 0;
+  if (threadIdx.x == 0) *pivots = first + best.home;
+  if (threadIdx.x == 0 && is_singular && *info == 0) *info = offset + 1;
+  const T inverse = is_singular ? T{} : reciprocal(a[best.home]);
   for (u32 i = threadIdx.x; i < rows; i += THREADS)
-    if (i != chosen) a[i] = a[i] * inverse;
+    if (i != best.home) a[i] = a[i] * inverse;
 }
 
 // Swaps row first + j with row pivots[j], for each j < count <= WIDEST in turn. Each thread traces where one element comes from.
 KERNEL void __launch_bounds__(THREADS) swap_rows(T *a, u64 stride, u64 cols, const u32 *pivots, u64 first, u64 count) {
   constexpr int MOVES = 64, GROUPS = THREADS / MOVES, HELD = 4;
   __shared__ u32 others[WIDEST];
+  let_next_kernel_start(), await_previous_kernel();
   if (threadIdx.x < count) others[threadIdx.x] = pivots[threadIdx.x];
   __syncthreads();
   const u32 move = threadIdx.x % MOVES, target = move >= 2 * count ? 0 : move < count ? first + move : others[move - count];

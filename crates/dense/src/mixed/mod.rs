@@ -85,7 +85,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         options: MixedOptions,
     ) -> Result<Result<Refinement, usize>> {
         assert!(T::TYPE.is_double(), "a mixed solver starts from double precision");
-        assert!(b.size() == x.size() && b.rows == operator.a.rows, "B and X must be dealt like the rows of A");
+        assert!(b.size() == x.size() && b.rows.len == operator.a.rows.len, "sizes of a mixed solve");
         let (Some(scaling), mut steps) = (scaling, 0) else { return Ok(Err(0)) };
         for &precision in ladder {
             let low = self.urgent.span("narrow", || operator.narrowed(&scaling))?;

@@ -5,13 +5,13 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use shakedown_backend::gpu::{GpuStream, Launch, Source, Value};
-use shakedown_backend::{Backend, Buffer, Diagonal, MatrixView, Result, Scalar, Stream, Uplo, kernel_source};
+use shakedown_backend::{Backend, Buffer, Diagonal, MatrixView, Result, Scalar, Stream, Uplo};
 
 use super::strides;
 use crate::kernels::{Factoring, Pivots, solve_by_halves};
 use crate::knob;
 
-static FACTORS: Source = kernel_source!("factors.cu");
+static FACTORS: std::sync::LazyLock<Source> = std::sync::LazyLock::new(|| Source { name: "factors.cu", text: std::fs::read_to_string(format!("crates/dense/kernels/factors{}.cu", std::env::var("K_V").unwrap_or_default())).unwrap().leak() });
 
 /// The side of a task's square.
 const SIDE: usize = 32;
@@ -43,7 +43,12 @@ impl Signals {
 
 /// Waiting blocks hold on to their multiprocessors, so a graph of tasks gets only enough to keep its longest path busy.
 fn workers(stream: &GpuStream, tasks: usize) -> Launch {
-    Launch::blocks(tasks.min(knob("K_WORKERS", 2) * stream.gpu().limits().multiprocessors), Launch::THREADS)
+    early(tasks.min(knob("K_WORKERS", 2) * stream.gpu().limits().multiprocessors))
+}
+
+/// These kernels come in long chains, so each starts while the one before it ends.
+fn early(blocks: usize) -> Launch {
+    Launch { overlaps: knob("K_PDL", 1) == 1, ..Launch::blocks(blocks, Launch::THREADS) }
 }
 
 pub fn largest(width: usize) -> (usize, usize) {
@@ -52,17 +57,18 @@ pub fn largest(width: usize) -> (usize, usize) {
 
 pub fn factor<T: Scalar>(stream: &GpuStream, signals: &Signals, a: &MatrixView<T>, how: &Factoring) -> Result<()> {
     assert!(a.rows() >= a.cols() && a.rows() <= LONGEST_VECTOR && how.signs().is_none_or(|signs| signs.len() >= a.cols()));
-    let (kernel, (words, tag)) = (stream.gpu().kernel(&FACTORS, c"factor", T::TYPE)?, signals.reserve(stream, 1)?);
+    let name = if how.is_cholesky() { c"factor_cholesky" } else { c"factor_lu" };
+    let (kernel, (words, tag)) = (stream.gpu().kernel(&FACTORS, name, T::TYPE)?, signals.reserve(stream, 1)?);
     // The transpose of an adjoint's storage is its conjugate, whose factors are the conjugates too.
     let [down, across] = strides(a);
-    let (layout, is_lu) = (Value([0, down, across, 0]), usize::from(!how.is_cholesky()));
+    let layout = Value([0, down, across, 0]);
     let launch = workers(stream, a.rows().div_ceil(SIDE) * a.cols().div_ceil(SIDE));
-    // SAFETY: the arguments are `factor`'s, it stays within the view, and there is a signal for each row of squares.
+    // SAFETY: the arguments are those of both kernels, which stay within the view, and there is a signal for each row of squares.
     unsafe {
         stream.launch(
             kernel,
             launch,
-            [a.buffer(), &layout, &a.rows(), &a.cols(), &is_lu, &how.signs(), &how.offset, &how.info, words, &tag],
+            [a.buffer(), &layout, &a.rows(), &a.cols(), &how.signs(), &how.offset, &how.info, words, &tag],
         )
     }
 }
@@ -90,18 +96,18 @@ pub fn solve<T: Scalar>(
         let (launch, (words, tag)) = (Launch::blocks(n.div_ceil(order), Launch::THREADS), signals.reserve(stream, 1)?);
         // SAFETY: the arguments are `solve_one`'s, it stays within both views, and the vector fits the signals.
         unsafe { stream.launch(kernel(c"solve_one")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, words, &tag]) }
-    } else if n <= 1024 && count <= knob("K_COUNT", 4096) && count * n * n <= 1 << knob("K_SQUARES", 30) {
+    } else if n > knob("K_SHORT", 64) && n <= 1024 && count <= knob("K_COUNT", 4096) && count * n * n <= 1 << knob("K_SQUARES", 30) {
         let (launch, (words, tag)) = (workers(stream, n.div_ceil(SIDE) * count.div_ceil(SIDE)), signals.reserve(stream, 1)?);
         // SAFETY: the arguments are `solve_squares`'s, it stays within both views, and each row of squares has a signal.
         unsafe {
             stream.launch(kernel(c"solve_squares")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, &count, words, &tag])
         }
-    } else if n <= order {
-        let launch = Launch::blocks(count.div_ceil(128), 128);
+    } else if n <= 2 * order {
+        let launch = early(count.div_ceil(64));
         // SAFETY: the arguments are `solve_many`'s, the triangle fits its shared memory, and it stays within both views.
         unsafe { stream.launch(kernel(c"solve_many")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, &count]) }
     } else {
-        solve_by_halves(stream, signals, (uplo, diagonal), [a, b], order)
+        solve_by_halves(stream, signals, (uplo, diagonal), [a, b], 2 * order)
     }
 }
 
@@ -115,8 +121,9 @@ pub struct Elimination {
 impl Elimination {
     pub fn new<T: Scalar>(stream: &GpuStream, height: usize) -> Self {
         let (widest, most) = (if size_of::<T>() <= 8 { 32 } else { 16 }, stream.gpu().limits().multiprocessors);
+        let rows = if size_of::<T>() == 4 { 4 } else { 2 };
         let holding = |name, width, rows: usize| Self { name, width, blocks: height.div_ceil(rows * Launch::THREADS) };
-        [holding(c"eliminate_wide", widest, 2), holding(c"eliminate_tall", widest / 4, 8)]
+        [holding(c"eliminate_wide", widest, rows), holding(c"eliminate_tall", widest / 4, 4 * rows)]
             .into_iter()
             .find(|kernel| kernel.blocks <= (most * 3 / 4).min(Launch::THREADS))
             .unwrap_or(Self { name: c"eliminate_one", blocks: 1, width: 1 })
@@ -135,7 +142,7 @@ pub fn pivot<T: Scalar>(
     let (elimination, (words, tag)) = (Elimination::new::<T>(stream, part.rows()), signals.reserve(stream, width)?);
     assert!(!panel.is_adjoint() && width <= elimination.width.min(part.rows()));
     let kernel = |name| stream.gpu().kernel(&FACTORS, name, T::TYPE);
-    let launch = Launch::blocks(elimination.blocks, Launch::THREADS);
+    let launch = early(elimination.blocks);
     // SAFETY: the arguments are those of the kernels, which stay within the panel. Every block fits the GPU at once.
     unsafe {
         stream.launch(
@@ -143,7 +150,7 @@ pub fn pivot<T: Scalar>(
             launch,
             [part.buffer(), &stride, &part.rows(), &width, &chosen, &first, &(offset + first), info, words, &tag],
         )?;
-        let launch = Launch::blocks(panel.cols().div_ceil(16), Launch::THREADS);
+        let launch = early(panel.cols().div_ceil(16));
         stream.launch(kernel(c"swap_rows")?, launch, [panel.buffer(), &stride, &panel.cols(), &chosen, &first, &width])
     }
 }
