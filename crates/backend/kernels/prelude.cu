@@ -129,6 +129,24 @@ template <class V> INLINE V team_read(V value, int member) {
   return it.value;
 }
 
+// A bit for each member.
+INLINE u32 team_votes(bool vote) {
+#ifdef __CUDA_ARCH__
+  return __ballot_sync(~0u, vote);
+#else
+  return __ballot(vote) >> (threadIdx.x % warpSize / TEAM * TEAM);
+#endif
+}
+
+// Lets a team's members see what each has written to shared memory.
+INLINE void team_sync() {
+#ifdef __CUDA_ARCH__
+  __syncwarp();
+#else
+  __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "workgroup"), __builtin_amdgcn_wave_barrier();
+#endif
+}
+
 INLINE u32 team_max(u32 value) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   return __reduce_max_sync(~0u, value);

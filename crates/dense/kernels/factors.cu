@@ -91,10 +91,10 @@ struct alignas(16) Owned {
 INLINE Owned owned_at(const T *first) { return *(const Owned *)first; }
 
 // Solves for a team's own unknowns, given the rows of U that start at their diagonal.
-template <int PITCH> INLINE void solve_owned(Owned &x, const T (*rows)[PITCH], int first, const Owned &inverses) {
+template <class Rows> INLINE void solve_owned(Owned &x, Rows rows, const Owned &inverses) {
 #pragma unroll
   for (int q = 0; q < OWNED; q++) {
-    const Owned row = owned_at(rows[q] + first);
+    const Owned row = rows(q);
     x.at[q] = x.at[q] * inverses.at[q];
 #pragma unroll
     for (int later = q + 1; later < OWNED; later++) x.at[later] = x.at[later] - x.at[q] * row.at[later];
@@ -169,7 +169,7 @@ KERNEL void __launch_bounds__(THREADS, 2) solve_many(T *triangle, Layout of_uppe
       if (team == MY_TEAM)
 #pragma unroll
         for (int e = 0; e < EACH; e++) {
-          solve_owned(x[slab][e], rows + MY_FIRST, slab * SIDE + MY_FIRST, inverses);
+          solve_owned(x[slab][e], [&](int q) { return owned_at(rows[MY_FIRST + q] + slab * SIDE + MY_FIRST); }, inverses);
 #pragma unroll
           for (int q = 0; q < OWNED; q++) known[team % 2][q][e * TEAM + MEMBER] = x[slab][e].at[q];
         }
@@ -218,32 +218,46 @@ struct Sized {
 
   INLINE Sized transposed(bool conjugates) const { return {view.transposed(conjugates), cols, rows}; }
 
-  // Calls `visit` for this thread's share of a square, with neighbouring threads on neighbouring memory.
+  // Neighbouring threads take neighbouring memory, so a thread's share of a square runs across that.
   template <class Visit> INLINE void each(u32 row, u32 column, Visit visit) const {
+    const bool down = view.runs_down();
+    const u32 i = row * SIDE + (down ? MEMBER : MY_FIRST), j = column * SIDE + (down ? MY_FIRST : MEMBER);
+    const int count = i < rows && j < cols ? (down ? cols - j : rows - i) : 0;
+    const i64 step = down ? view.layout.across : view.layout.down;
+    T *element = &view(i, j);
 #pragma unroll
-    for (int q = 0; q < OWNED; q++) {
-      const int r = view.runs_down() ? MEMBER : MY_FIRST + q, c = view.runs_down() ? MY_FIRST + q : MEMBER;
-      visit(q, r, c, row * SIDE + r, column * SIDE + c, row * SIDE + r < rows && column * SIDE + c < cols);
-    }
+    for (int q = 0; q < OWNED; q++, element += step) visit(q, element, q < count);
+  }
+
+  // Where that share starts in a square that is kept by columns or by rows, and the step to its next element.
+  INLINE T *share_in(Square &square, bool by_columns, int &step) const {
+    const bool is_alike = view.runs_down() == by_columns;
+    step = is_alike ? SIDE + PADDING : 1;
+    return is_alike ? &square[MY_FIRST][MEMBER] : &square[MEMBER][MY_FIRST];
   }
 
   INLINE Owned fetch(u32 row, u32 column) const {
     Owned held;
-    each(row, column, [&](int q, int, int, u32 i, u32 j, bool is_inside) { held.at[q] = is_inside ? view.value(i, j) : T{}; });
+    each(row, column, [&](int q, const T *element, bool is_inside) { held.at[q] = is_inside ? *element : T{}; });
     return held;
   }
 
-  INLINE void stage_columns(const Owned &held, Square &columns) const {
-    each(0, 0, [&](int q, int r, int c, u32, u32, bool) { columns[c][r] = held.at[q]; });
+  INLINE void stage(const Owned &held, Square &square, bool by_columns) const {
+    int step;
+    T *const first = share_in(square, by_columns, step);
+#pragma unroll
+    for (int q = 0; q < OWNED; q++) first[q * step] = view.layout.is_conjugated ? conjugate(held.at[q]) : held.at[q];
   }
 
-  INLINE void stage_rows(const Owned &held, Square &rows) const {
-    each(0, 0, [&](int q, int r, int c, u32, u32, bool) { rows[r][c] = held.at[q]; });
-  }
+  INLINE void stage_columns(const Owned &held, Square &columns) const { stage(held, columns, true); }
+  INLINE void stage_rows(const Owned &held, Square &rows) const { stage(held, rows, false); }
 
-  INLINE void store(u32 row, u32 column, const Square &columns, bool is_lower) const {
-    each(row, column, [&](int, int r, int c, u32 i, u32 j, bool is_inside) {
-      if (is_inside && (!is_lower || r >= c)) view(i, j) = columns[c][r];
+  INLINE void store(u32 row, u32 column, Square &columns, bool is_lower) const {
+    int step;
+    const T *const first = share_in(columns, true, step);
+    each(row, column, [&](int q, T *element, bool is_inside) {
+      const int below = view.runs_down() ? MEMBER - (MY_FIRST + q) : MY_FIRST + q - MEMBER;
+      if (is_inside && (!is_lower || below >= 0)) *element = first[q * step];
     });
   }
 };
@@ -263,16 +277,20 @@ struct System {
   Progress of_x, of_upper, of_diagonal;
   bool is_unit;
 
-  // X(row, column) - Σ X(row, k) U(k, column), for k below `steps`.
-  INLINE Owned update(u32 row, u32 column, u32 steps, Square &columns, Square &rows) const {
-    __shared__ u32 ready[2];
+  INLINE Owned load(u32 row, u32 column, Square &columns) const {
     Owned own = x.fetch(row, column);
     __syncthreads();
     x.stage_columns(own, columns);
     __syncthreads();
 #pragma unroll
     for (int q = 0; q < OWNED; q++) own.at[q] = columns[MY_FIRST + q][MEMBER];
-    for (u32 k = 0; k < steps;) {
+    return own;
+  }
+
+  // Subtracts X(row, k) U(k, column), for each k up to `steps`.
+  INLINE void update(Owned &own, u32 row, u32 column, u32 k, u32 steps, Square &columns, Square &rows) const {
+    __shared__ u32 ready[2];
+    while (k < steps) {
       if (threadIdx.x == 0) ready[0] = of_x.wait(row, k + 1);
       if (threadIdx.x == TEAM) ready[1] = of_upper.wait(column, k + 1);
       __syncthreads();
@@ -285,7 +303,6 @@ struct System {
         if (k < end) __syncthreads();
       }
     }
-    return own;
   }
 
   // Finishes an updated square, and leaves it in `columns`.
@@ -295,10 +312,14 @@ struct System {
     upper.stage_rows(upper.fetch(column, column), rows);
     __syncthreads();
     const Owned inverses = owned_inverses(rows, 0, is_unit, x.cols - column * SIDE);
+    // A team's own rows of U are in registers before its turn comes.
+    Owned triangle[OWNED];
+#pragma unroll
+    for (int q = 0; q < OWNED; q++) triangle[q] = owned_at(rows[MY_FIRST + q] + MY_FIRST);
 #pragma unroll 1
     for (int first = 0; first < SIDE; first += OWNED) {
       if (first == MY_FIRST) {
-        solve_owned(own, rows + first, first, inverses);
+        solve_owned(own, [&](int q) { return triangle[q]; }, inverses);
 #pragma unroll
         for (int q = 0; q < OWNED; q++) columns[first + q][MEMBER] = own.at[q];
       }
@@ -385,9 +406,17 @@ template <bool IS_CHOLESKY> INLINE void factor(Sized a, double *signs, u64 offse
     // For a diagonal square, this is the one left of it.
     const u32 row = k + distance, column = task == 0 ? k - 1 : k;
     const System mine = system(is_above);
-    Owned diagonal;
-    if (task == 0) diagonal = mine.update(k, k, k - (k > 0), columns, rows);
-    if (row > 0) mine.solve(mine.update(row, column, column, columns, rows), row, column, columns, rows);
+    Owned diagonal = task == 0 ? mine.load(k, k, columns) : Owned{};
+    if (row > 0) {
+      Owned own = mine.load(row, column, columns);
+      // Two squares take turns in ever shorter runs, so that little is left when the last input comes.
+      for (u32 done = 0, end; done < column; done = end) {
+        end = task == 0 ? (done + column + 1) / 2 : column;
+        mine.update(own, row, column, done, end, columns, rows);
+        if (task == 0) mine.update(diagonal, k, k, done, end, columns, rows);
+      }
+      mine.solve(own, row, column, columns, rows);
+    }
     if (task > 0) continue;
     if (k > 0) {
       if (IS_CHOLESKY) {
@@ -427,7 +456,9 @@ KERNEL void __launch_bounds__(THREADS, 2) solve_squares(T *triangle, Layout of_u
   let_next_kernel_start(), await_previous_kernel();
   for (u32 task; (task = next_task(signals, tasks + gridDim.x)) < tasks;) {
     const u32 row = task % down, column = task / down;
-    system.solve(system.update(row, column, column, columns, rows), row, column, columns, rows);
+    Owned own = system.load(row, column, columns);
+    system.update(own, row, column, 0, column, columns, rows);
+    system.solve(own, row, column, columns, rows);
   }
 }
 
@@ -513,120 +544,258 @@ struct alignas(16) Claim {
 
   INLINE u32 place() const { return ~precedence; }
   INLINE bool beats(Claim other) const {
-    return high != other.high ? high > other.high : low != other.low ? low > other.low : precedence > other.precedence;
+    const u64 size = (u64)high << 32 | low, other_size = (u64)other.high << 32 | other.low;
+    return (size > other_size) | ((size == other_size) & (precedence > other.precedence));
   }
 
-  // The member of a team that has the best claim.
+  // The member of a team that has the best claim. The leading bits nearly always settle it.
   INLINE int best_member() const {
-    const bool is_close = high == team_max(high), is_closer = is_close & (sizeof(Real) == 4 || low == team_max(is_close ? low : 0));
-    return team_max(is_closer ? precedence * TEAM + MEMBER : 0) % TEAM;
+    bool is_close = high == team_max(high);
+    u32 votes = team_votes(is_close);
+    if (votes & (votes - 1)) {
+      is_close &= low == team_max(is_close ? low : 0);
+      votes = team_votes(is_close & (precedence == team_max(is_close ? precedence : 0)));
+    }
+    return 31 - __clz(votes);
   }
 };
 
-// `best_member` drops the top bits of a precedence, so it is for places below 2^27.
+constexpr u32 DONE = ~0u;
+
 INLINE Claim claim_of(T value, u32 place, u32 home) {
   const Words<Real> it{magnitude(value)};
-  return {it.word[sizeof(Real) / 4 - 1] & ~(1u << 31), sizeof(Real) == 4 ? 0 : it.word[0], ~place, home};
+  const u32 mask = place == DONE ? 0 : ~0u;
+  return {it.word[sizeof(Real) / 4 - 1] & mask >> 1, sizeof(Real) == 4 ? 0 : it.word[0] & mask, ~place, home};
 }
 
-// Eliminates `width` <= WIDTH columns. Each thread keeps ROWS rows in registers, and shifts them left as it goes, so that the
-// loop need not be unrolled. Rows are written where they lay, and `swap_rows` moves them. All blocks must run at once.
-template <int WIDTH, int ROWS> INLINE void eliminate(T *a, u64 stride, u32 rows, int width, u32 *pivots, u32 first, u64 offset,
-                                                     u64 *info, u64 *signals, u32 tag) {
-  constexpr int HEAD = 16, SLOT = HEAD + WIDTH * sizeof(T) / 4, PREFETCHED = 2;
-  constexpr u32 DONE = ~0u;
-  // Each team's best: of its own rows, and of those that it has heard of.
-  __shared__ struct alignas(16) {
+// The LU factorization of up to STRIPS strips of WIDTH columns. All blocks must run at once. Each thread has ROWS rows, which
+// stay where they lay until `swap_rows` moves them.
+constexpr int STRIPS = 4;
+
+template <int WIDTH, int ROWS> struct Elimination {
+  static constexpr int HEAD = 16, SLOT = HEAD + WIDTH * sizeof(T) / 4, PREFETCHED = 2, REST = (STRIPS - 1) * WIDTH;
+
+  struct alignas(16) Offer {
     T row[WIDTH];
     Claim claim;
-  } offered[TEAMS], heard[TEAMS];
-  const u32 top = blockIdx.x * ROWS * THREADS + threadIdx.x, column = MEMBER % WIDTH;
-  T x[ROWS][WIDTH];
+  };
+
+  struct Shared {
+    // Each team's best: of its own rows, and of those that it has heard of.
+    Claim claims[TEAMS];
+    Offer offer, heard[2][TEAMS];
+    T offered_factor;
+    // The strip's pivot rows: where they lie, their part of L by columns, and their part of U right of the strip.
+    u32 homes[WIDTH];
+    alignas(16) T lower[WIDTH][WIDTH], upper[REST][WIDTH + PADDING];
+  };
+
+  Shared &shared;
+  T *a;
+  u64 stride, *signals;
+  u32 tag, top, round;
   u32 place[ROWS];
-  await_previous_kernel();
-#pragma unroll
-  for (int r = 0; r < ROWS; r++) {
-    place[r] = top + r * THREADS < rows ? top + r * THREADS : DONE;
-#pragma unroll
-    for (int c = 0; c < WIDTH; c++) x[r][c] = place[r] != DONE && c < width ? a[top + r * THREADS + c * stride] : T{};
-  }
-  let_next_kernel_start();
-#pragma unroll 1
-  for (int j = 0; j < width; j++, tag++) {
-    // A block can be only one column ahead of another, so two sets of slots are enough.
-    u64 *const slots = signals + HEAD + j % 2 * gridDim.x * SLOT;
-    Claim best{};
+  T x[ROWS][WIDTH];
+
+  INLINE T &mine(int r, int column) const { return a[top + r * THREADS + column * stride]; }
+
+  INLINE void load(int first, int width) {
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
-      if (const Claim claim = claim_of(x[r][0], place[r], top + r * THREADS); place[r] != DONE && claim.beats(best)) best = claim;
-    if (best.best_member() == MEMBER) {
-      offered[MY_TEAM].claim = best;
 #pragma unroll
-      for (int r = 0; r < ROWS; r++)
-        if (best.home == top + r * THREADS)
-#pragma unroll
-          for (int c = 0; c < WIDTH; c++) offered[MY_TEAM].row[c] = x[r][c];
-    }
-    __syncthreads();
-    if (MY_TEAM == TEAMS - 1) {
-      const auto &offer = offered[offered[MEMBER % TEAMS].claim.best_member() % TEAMS];
-      if (MEMBER < 4) send(slots + blockIdx.x * SLOT + MEMBER, 1, ((const u32 *)&offer.claim)[MEMBER], tag);
-      if (MEMBER < WIDTH) send(slots + blockIdx.x * SLOT + HEAD + MEMBER, WIDTH, offer.row[MEMBER], tag);
-    }
+      for (int c = 0; c < WIDTH; c++) x[r][c] = place[r] != DONE && c < width ? mine(r, first + c) : T{};
+  }
 
+  // A block can be only one round ahead of another, so two sets of slots are enough.
+  INLINE u64 *slot(int block) const { return signals + HEAD + (round % 2 * gridDim.x + block) * SLOT; }
+
+  // Sends the block's best row for the column `lead`. The columns after it still lack the last pivot's update, which for
+  // this one row a team makes as it sends.
+  INLINE void offer(const T (&lead)[ROWS], const T (&factors)[ROWS], const Offer &last) {
+    Claim best = claim_of(lead[0], place[0], top);
+#pragma unroll
+    for (int r = 1; r < ROWS; r++)
+      if (const Claim claim = claim_of(lead[r], place[r], top + r * THREADS); claim.beats(best)) best = claim;
+    const int member = best.best_member();
+    if (MEMBER == member) shared.claims[MY_TEAM] = best;
+    __syncthreads();
+    if ((MEMBER < TEAMS ? shared.claims[MEMBER] : Claim{}).best_member() % TEAMS == MY_TEAM) {
+      if (MEMBER == member) {
+        send(slot(blockIdx.x), 1, best, tag + round);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+          if (best.home == top + r * THREADS) {
+            shared.offered_factor = factors[r];
+#pragma unroll
+            for (int c = 0; c < WIDTH; c++) shared.offer.row[c] = c == 0 ? lead[r] : x[r][c];
+          }
+      }
+      team_sync();
+      const T stale = shared.offer.row[MEMBER % WIDTH], above = last.row[(MEMBER + 1) % WIDTH];
+      if (MEMBER < WIDTH) send(slot(blockIdx.x) + HEAD + MEMBER, WIDTH, MEMBER == 0 ? stale : stale - shared.offered_factor * above, tag + round);
+    }
+    // The others' update would hold up the offer.
+    __syncthreads();
+  }
+
+  // The best offer of all blocks.
+  INLINE const Offer &elect() {
+    const int column = MEMBER % WIDTH;
+    Offer *const heard = shared.heard[round % 2];
     // Each member listens to one block. The first few rows are read along with their claims, which saves a trip.
-    const auto slot_of = [&](int member) { return slots + (member * TEAMS + MY_TEAM) * SLOT; };
-    const auto exists = [&](int member) { return member * TEAMS + MY_TEAM < gridDim.x; };
+    const u64 *const first_slot = slot(MY_TEAM);
+    const int listeners = (gridDim.x + TEAMS - 1 - MY_TEAM) / TEAMS;
     Claim claim{};
     T row[PREFETCHED] = {};
-    for (bool has_arrived = false; !has_arrived;) {
+    for (bool has_arrived = false; team_votes(!has_arrived);) {
       has_arrived = true;
-      if (exists(MEMBER)) claim = peek<Claim>(slot_of(MEMBER), 1, tag, has_arrived);
+      if (MEMBER < listeners) claim = peek<Claim>(first_slot + MEMBER * TEAMS * SLOT, 1, tag + round, has_arrived);
 #pragma unroll
-      for (int member = 0; member < PREFETCHED; member++)
-        if (exists(member)) row[member] = peek<T>(slot_of(member) + HEAD + column, WIDTH, tag, has_arrived);
+      for (int k = 0; k < PREFETCHED; k++)
+        if (k < listeners) row[k] = peek<T>(first_slot + k * TEAMS * SLOT + HEAD + column, WIDTH, tag + round, has_arrived);
     }
-    const int winner = claim.best_member();
-    if (winner >= PREFETCHED && exists(winner)) row[0] = receive<T>(slot_of(winner) + HEAD + column, WIDTH, tag);
-    if (MEMBER < WIDTH) heard[MY_TEAM].row[MEMBER] = winner == 1 ? row[1] : row[0];
+    const int winner = listeners > 1 ? claim.best_member() : 0;
+    if (winner >= PREFETCHED && winner < listeners) row[0] = receive<T>(first_slot + winner * TEAMS * SLOT + HEAD + column, WIDTH, tag + round);
+#pragma unroll
+    for (int k = 1; k < PREFETCHED; k++) row[0] = winner == k ? row[k] : row[0];
+    if (MEMBER < WIDTH) heard[MY_TEAM].row[MEMBER] = row[0];
     if (MEMBER == winner) heard[MY_TEAM].claim = claim;
+    round++;
     __syncthreads();
+    return heard[(MEMBER < TEAMS ? heard[MEMBER].claim : Claim{}).best_member()];
+  }
 
-    const auto &pivot = heard[heard[MEMBER % TEAMS].claim.best_member() % TEAMS];
-    const u32 chosen = pivot.claim.place();
-    const bool is_singular = magnitude(pivot.row[0]) == 0;
-    const T inverse = is_singular ? T{} : reciprocal(pivot.row[0]);
-    T factors[ROWS];
+  // Most of each update is made while the next offers travel. It shifts the registers left, so this loop is not unrolled.
+  INLINE void factor_strip(int first, int width, u32 *pivots, u32 first_row, u64 offset, u64 *info) {
+    T lead[ROWS], factors[ROWS] = {}, *column = &mine(0, first);
+    // With no factors yet, any finite row will do.
+    const Offer *last = shared.heard[(round + 1) % 2];
+    if (threadIdx.x < WIDTH) shared.heard[(round + 1) % 2][0].row[threadIdx.x] = T{};
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) factors[r] = x[r][0] * inverse;
+    for (int r = 0; r < ROWS; r++) lead[r] = x[r][0];
+#pragma unroll 1
+    for (int j = 0; j < width; j++, column += stride) {
+      offer(lead, factors, *last);
 #pragma unroll
-    for (int c = 1; c < WIDTH; c++)
+      for (int c = 1; c < WIDTH; c++)
 #pragma unroll
-      for (int r = 0; r < ROWS; r++) x[r][c - 1] = x[r][c] - factors[r] * pivot.row[c];
+        for (int r = 0; r < ROWS; r++) x[r][c - 1] = c + 1 < WIDTH ? x[r][c] - factors[r] * last->row[c + 1] : x[r][c];
+      const Offer &pivot = *(last = &elect());
+      const u32 chosen = pivot.claim.place(), home = pivot.claim.home;
+      const T inverse = magnitude(pivot.row[0]) == 0 ? T{} : reciprocal(pivot.row[0]);
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) {
-      place[r] = place[r] == chosen ? DONE : place[r] == j ? chosen : place[r];
-      if (place[r] != DONE) a[top + r * THREADS + j * stride] = factors[r];
+      for (int r = 0; r < ROWS; r++) {
+        factors[r] = lead[r] * inverse;
+        lead[r] = x[r][0] - factors[r] * pivot.row[1];
+        place[r] = place[r] == chosen ? DONE : place[r] == first + j ? chosen : place[r];
+        if (place[r] != DONE) column[r * THREADS] = factors[r];
+      }
+      if (MY_TEAM != TEAMS - 1) continue;
+      shared.homes[j] = home;
+      if (blockIdx.x != 0) continue;
+      if (MEMBER < width - j) a[home + (first + j + MEMBER) * stride] = pivot.row[MEMBER];
+      pivots[first + j] = first_row + chosen;
+      if (magnitude(pivot.row[0]) == 0 && MEMBER == 0 && *info == 0) *info = offset + first + j + 1;
     }
-    if (blockIdx.x == pivot.claim.home / (ROWS * THREADS) && MY_TEAM == 0) {
-      if (MEMBER < width - j) a[pivot.claim.home + (j + MEMBER) * stride] = pivot.row[MEMBER];
-      if (MEMBER == 0) pivots[j] = first + chosen;
+  }
+
+  INLINE void wait_for_all_blocks() {
+    const u64 word = (u64)(tag + round) << 32;
+    __syncthreads();
+    if (threadIdx.x == 0) store_release(slot(blockIdx.x), word);
+    if (threadIdx.x < gridDim.x)
+      while (load_acquire(slot(threadIdx.x)) != word) {}
+    round++;
+    __syncthreads();
+  }
+
+  // Applies a whole strip to the `count` columns right of it. Every block finds their rows of U for itself.
+  INLINE void update_rest(int first, int count) {
+    wait_for_all_blocks();
+    const T *const pivot_row = a + shared.homes[threadIdx.x % WIDTH] + first * stride;
+#pragma unroll
+    for (int k = 0; k < (STRIPS * WIDTH * WIDTH + THREADS - 1) / THREADS; k++) {
+      const int c = k * (THREADS / WIDTH) + threadIdx.x / WIDTH;
+      if (c < WIDTH + count) (c < WIDTH ? shared.lower[c] : shared.upper[c - WIDTH])[threadIdx.x % WIDTH] = pivot_row[c * stride];
     }
-    if (is_singular && blockIdx.x == 0 && threadIdx.x == 0 && *info == 0) *info = offset + j + 1;
+    __syncthreads();
+    if (threadIdx.x < count) {
+      T(&u)[WIDTH] = x[0];
+#pragma unroll
+      for (int i = 0; i < WIDTH; i++) u[i] = shared.upper[threadIdx.x][i];
+#pragma unroll
+      for (int k = 0; k < WIDTH; k++) {
+        shared.upper[threadIdx.x][k] = u[k];
+#pragma unroll
+        for (int i = k + 1; i < WIDTH; i++) u[i] = u[i] - shared.lower[k][i] * u[k];
+      }
+    }
+    load(first, WIDTH);
+    __syncthreads();
+    constexpr int BATCH = 2;
+    T next[BATCH][ROWS];
+    const auto fetch = [&](int start) {
+#pragma unroll
+      for (int b = 0; b < BATCH; b++)
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) next[b][r] = place[r] != DONE && start + b < count ? mine(r, first + WIDTH + start + b) : T{};
+    };
+    fetch(0);
+#pragma unroll 1
+    for (int start = 0; start < count; start += BATCH) {
+      T values[BATCH][ROWS];
+#pragma unroll
+      for (int k = 0; k < BATCH * ROWS; k++) values[k / ROWS][k % ROWS] = next[k / ROWS][k % ROWS];
+      fetch(start + BATCH);
+#pragma unroll
+      for (int k = 0; k < WIDTH; k += OWNED)
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+          const Owned above = owned_at(shared.upper[start + b] + k);
+#pragma unroll
+          for (int q = 0; q < OWNED; q++)
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) values[b][r] = values[b][r] - x[r][k + q] * above.at[q];
+        }
+#pragma unroll
+      for (int b = 0; b < BATCH; b++)
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+          if (place[r] != DONE && start + b < count) mine(r, first + WIDTH + start + b) = values[b][r];
+    }
+    // Only now have all blocks read what the rows of U replace.
+    wait_for_all_blocks();
+    for (int c = blockIdx.x * (THREADS / WIDTH) + threadIdx.x / WIDTH; c < count; c += gridDim.x * (THREADS / WIDTH))
+      a[shared.homes[threadIdx.x % WIDTH] + (first + WIDTH + c) * stride] = shared.upper[c][threadIdx.x % WIDTH];
+  }
+};
+
+template <int WIDTH, int ROWS> INLINE void eliminate(T *a, u64 stride, u32 rows, int width, u32 *pivots, u32 first_row, u64 offset,
+                                                     u64 *info, u64 *signals, u32 tag) {
+  __shared__ typename Elimination<WIDTH, ROWS>::Shared shared;
+  Elimination<WIDTH, ROWS> it{shared, a, stride, signals, tag, blockIdx.x * ROWS * THREADS + threadIdx.x, 0};
+#pragma unroll
+  for (int r = 0; r < ROWS; r++) it.place[r] = it.top + r * THREADS < rows ? it.top + r * THREADS : DONE;
+  await_previous_kernel();
+#pragma unroll 1
+  for (int first = 0; first < width; first += WIDTH) {
+    if (first + WIDTH >= width) let_next_kernel_start();
+    it.load(first, width - first);
+    it.factor_strip(first, min(WIDTH, width - first), pivots, first_row, offset, info);
+    if (first + WIDTH < width) it.update_rest(first, width - first - WIDTH);
   }
 }
 
-constexpr int WIDEST = sizeof(T) <= 8 ? 32 : 16, FEWEST_ROWS = sizeof(T) == 4 ? 4 : 2;
+constexpr int WIDEST = sizeof(T) <= 8 ? 32 : 16;
 
-KERNEL void __launch_bounds__(THREADS, 1) eliminate_wide(T *a, u64 stride, u64 rows, u64 width, u32 *pivots, u64 first, u64 offset,
-                                                         u64 *info, u64 *signals, u64 tag) {
-  eliminate<WIDEST, FEWEST_ROWS>(a, stride, rows, width, pivots, first, offset, info, signals, tag);
-}
+#define ELIMINATION(name, WIDTH, ROWS) \
+  KERNEL void __launch_bounds__(THREADS, 1) name(T *a, u64 stride, u64 rows, u64 width, u32 *pivots, u64 first_row, u64 offset, \
+                                               u64 *info, u64 *signals, u64 tag) { \
+    eliminate<WIDTH, ROWS>(a, stride, rows, width, pivots, first_row, offset, info, signals, tag); \
+  }
 
-KERNEL void __launch_bounds__(THREADS, 1) eliminate_tall(T *a, u64 stride, u64 rows, u64 width, u32 *pivots, u64 first, u64 offset,
-                                                         u64 *info, u64 *signals, u64 tag) {
-  eliminate<WIDEST / 4, 4 * FEWEST_ROWS>(a, stride, rows, width, pivots, first, offset, info, signals, tag);
-}
+ELIMINATION(eliminate_wide, WIDEST, 2)
+ELIMINATION(eliminate_tall, WIDEST / 4, 8)
 
 // The same for one column that is too tall for registers, in one block.
 KERNEL void __launch_bounds__(THREADS) eliminate_one(T *a, u64, u64 rows, u64, u32 *pivots, u64 first, u64 offset, u64 *info, u64 *,
@@ -648,17 +817,21 @@ KERNEL void __launch_bounds__(THREADS) eliminate_one(T *a, u64, u64 rows, u64, u
     if (i != best.home) a[i] = a[i] * inverse;
 }
 
-// Swaps row first + j with row pivots[j], for each j < count <= WIDEST in turn. Each thread traces where one element comes from.
+// Swaps row first + j with row pivots[j], for each j < count <= THREADS / 2 in turn. Each thread traces where one element comes from.
 KERNEL void __launch_bounds__(THREADS) swap_rows(T *a, u64 stride, u64 cols, const u32 *pivots, u64 first, u64 count) {
-  constexpr int MOVES = 64, GROUPS = THREADS / MOVES, HELD = 4;
-  __shared__ u32 others[WIDEST];
+  constexpr int HELD = 8;
+  __shared__ u32 others[THREADS / 2];
   let_next_kernel_start(), await_previous_kernel();
   if (threadIdx.x < count) others[threadIdx.x] = pivots[threadIdx.x];
   __syncthreads();
-  const u32 move = threadIdx.x % MOVES, target = move >= 2 * count ? 0 : move < count ? first + move : others[move - count];
+  const u32 move = threadIdx.x, target = move >= 2 * count ? 0 : move < count ? first + move : others[move - count];
   u32 source = target;
-  for (int j = count - 1; j >= 0; j--) source = source == first + j ? others[j] : source == others[j] ? first + j : source;
-  const u64 left = ((u64)blockIdx.x * GROUPS + threadIdx.x / MOVES) * HELD;
+#pragma unroll 8
+  for (int j = count - 1; j >= 0; j--) {
+    const u32 row = first + j, other = others[j];
+    source = source == row ? other : source == other ? row : source;
+  }
+  const u64 left = (u64)blockIdx.x * HELD;
   const bool moves = move < 2 * count && source != target;
   T held[HELD];
 #pragma unroll

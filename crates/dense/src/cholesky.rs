@@ -68,33 +68,42 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         let (lane, tile, below) = (&self.urgent, a.part(k.clone(), k.clone()), a.part(a.rows.from(k.end), k.clone()));
         if !a.cols.owns(k.start) {
             return Ok(());
-        } else if a.grid.p == 1 && (!precision.has_halves() || below.rows() <= crate::knob("K_INV", 2048)) {
+        } else if a.grid.p == 1 && (!precision.has_halves() || below.rows() <= k.len()) {
             return lane.span("panel", || lane.factor(&a.part(a.rows.from(k.start), k.clone()), how));
         }
-        lane.span("panel", || {
-            if a.rows.owns(k.start) {
-                lane.factor(&tile, how)?;
+        let (width, column) = (k.len(), a.column_group(k.start));
+        lane.span("panel", || match precision.has_halves() {
+            true => {
+                let inverse = if a.rows.owns(k.start) { self.factor_and_invert(&tile, how)? } else { tile.stored() };
+                self.times_square(&below, &lane.share(&inverse, (width, width), &column, Scratch::Square(0))?, precision)
             }
-            let tile = lane.share(&tile, (k.len(), k.len()), &a.column_group(k.start), Scratch::Square(0))?;
-            match precision.has_halves() {
-                true => self.times_inverse(&below, &how.upper_factor(&tile), precision),
-                false => lane.solve(Side::Right, (Uplo::Upper, Diagonal::Stored), &how.upper_factor(&tile), &below),
+            false => {
+                a.rows.owns(k.start).then(|| lane.factor(&tile, how)).transpose()?;
+                let tile = lane.share(&tile, (width, width), &column, Scratch::Square(0))?;
+                lane.solve(Side::Right, (Uplo::Upper, Diagonal::Stored), &how.upper_factor(&tile), &below)
             }
         })
     }
 
-    /// B = BU⁻¹, as one product. That is less stable than substitution, which refinement makes up for.
-    fn times_inverse<T: Scalar>(&self, b: &MatrixView<T>, upper: &MatrixView<T>, precision: Precision) -> Result<()> {
-        let lane = &self.urgent;
-        let inverse = lane.matrix(Scratch::Square(1), (upper.rows(), upper.rows()))?;
-        lane.span("invert", || {
+    /// Returns the inverse of the upper factor, which is what an identity below the tile becomes. A product with it is less
+    /// stable than substitution, which refinement makes up for.
+    fn factor_and_invert<T: Scalar>(&self, tile: &MatrixView<T>, how: &Factoring) -> Result<MatrixView<T>> {
+        let (lane, width) = (&self.urgent, tile.cols());
+        let stacked = lane.matrix(Scratch::Square(1), (2 * width, width))?;
+        let (top, inverse) = (stacked.block(..width, ..), stacked.block(width.., ..));
+        lane.assign(tile, &top)?;
         lane.set(&inverse, Part::All, [T::zero(), T::one()])?;
-        lane.solve(Side::Right, (Uplo::Upper, Diagonal::Stored), upper, &inverse)})?;
+        lane.span("invert", || lane.factor(&stacked, how))?;
+        lane.assign(&top, tile).map(|()| inverse)
+    }
+
+    /// B = BS, in half precision.
+    fn times_square<T: Scalar>(&self, b: &MatrixView<T>, square: &MatrixView<T>, precision: Precision) -> Result<()> {
         let ready = |whole: MatrixView<T>, is_first, room| {
             let axis = Axis { len: whole.rows(), nb: 1, procs: 1, me: Some(0) };
-            lane.in_precision(Panel::new(axis, axis.all(), whole), precision, is_first, Scratch::Product(room))
+            self.urgent.in_precision(Panel::new(axis, axis.all(), whole), precision, is_first, Scratch::Product(room))
         };
-        let (left, right) = (ready(b.clone(), !b.is_adjoint(), 0)?, ready(inverse.adjoint(), b.is_adjoint(), 1)?);
-        lane.multiply([1.0, 0.0], (&left, left.range.clone()), (&right, right.range.clone()), b)
+        let (left, right) = (ready(b.clone(), !b.is_adjoint(), 0)?, ready(square.adjoint(), b.is_adjoint(), 1)?);
+        self.urgent.multiply([1.0, 0.0], (&left, left.range.clone()), (&right, right.range.clone()), b)
     }
 }

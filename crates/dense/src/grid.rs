@@ -122,11 +122,6 @@ impl Axis {
     pub fn global_index(self, local: usize) -> usize {
         (local / self.nb * self.procs + self.me.unwrap_or(0)) * self.nb + local % self.nb
     }
-
-    /// This rank's elements of a whole vector.
-    pub fn select<V: Copy>(self, whole: &[V]) -> Vec<V> {
-        self.mine(self.all()).map(|tile| &whole[tile]).collect::<Vec<_>>().concat()
-    }
 }
 
 #[cfg(test)]

@@ -28,7 +28,8 @@ pub(crate) enum Scratch {
     Outgoing,
     Status,
     Narrowed,
-    DiagonalTiles,
+    /// The only one on the host.
+    Pinned,
 }
 
 type Timed<E> = (&'static str, [E; 2]);
@@ -79,7 +80,8 @@ impl<'a, B: Backend<Stream: DenseKernels>> Lane<'a, B> {
             // Peers may keep an outgrown buffer mapped, so there must be few of them.
             let room = bytes.max(held.unwrap_or(0) * 3 / 2).max(1);
             workspace.remove(&purpose);
-            workspace.insert(purpose, alloc_for_peers::<u8>(&self.backend, room)?.allocation().0);
+            let buffer = if purpose == Scratch::Pinned { self.backend.alloc_pinned(room) } else { alloc_for_peers::<u8>(&self.backend, room) };
+            workspace.insert(purpose, buffer?.allocation().0);
         }
         Ok(workspace[&purpose].slice(..bytes).cast())
     }
@@ -87,6 +89,11 @@ impl<'a, B: Backend<Stream: DenseKernels>> Lane<'a, B> {
     /// A matrix whose layout depends only on its size, so that its buffer can be sent as it is.
     pub fn matrix<T: Pod>(&self, purpose: Scratch, size: (usize, usize)) -> Result<MatrixView<T>> {
         self.oriented(purpose, size, false)
+    }
+
+    /// Packed host memory for one copy, which must be finished before the next call.
+    pub fn pinned<T: Pod>(&self, (rows, cols): (usize, usize)) -> Result<MatrixView<T>> {
+        Ok(MatrixView::packed(&self.scratch(Scratch::Pinned, rows * cols)?, rows, cols))
     }
 
     pub fn oriented<T: Pod>(&self, purpose: Scratch, size: (usize, usize), adjoint: bool) -> Result<MatrixView<T>> {
@@ -115,7 +122,7 @@ impl<'a, B: Backend<Stream: DenseKernels>> Lane<'a, B> {
     pub fn factor<T: Scalar>(&self, a: &MatrixView<T>, how: &Factoring) -> Result<()> {
         let (height, width) = (a.rows(), a.cols());
         let (tallest, widest) = self.largest_factor(width);
-        if height > tallest.max(width) {
+        if height > if width > widest { width } else { tallest.max(width) } {
             let (top, below) = (a.block(..width, ..), a.block(width.., ..));
             self.factor(&top, how)?;
             return self.solve(Side::Right, (Uplo::Upper, Diagonal::Stored), &how.upper_factor(&top), &below);

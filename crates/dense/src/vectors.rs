@@ -2,10 +2,46 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
-use shakedown_backend::{Backend, Buffer, MatrixView, Result, Scalar, Stream};
+use shakedown_backend::cpu::vectorized;
+use shakedown_backend::{Backend, MatrixView, Result, Scalar, Stream};
 
 use crate::{Axis, Context, DenseKernels, Matrix};
+
+/// f(a)ᴴb, in an order that every processor keeps, so that all ranks get the same bits.
+pub(crate) fn dot_mapped<T: Copy, V: Scalar>(a: &[T], f: impl Fn(T) -> V, b: &[V]) -> V {
+    const LANES: usize = 16;
+    let ((b, b_rest), (a, a_rest)) = (b[..a.len()].as_chunks::<LANES>(), a.as_chunks::<LANES>());
+    let lanes = vectorized(
+        #[inline(always)]
+        || {
+            let mut lanes = [V::zero(); LANES];
+            for (a, b) in a.iter().zip(b) {
+                for lane in 0..LANES {
+                    lanes[lane] += f(a[lane]).conjugate() * b[lane];
+                }
+            }
+            lanes
+        },
+    );
+    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| f(a).conjugate() * b);
+    lanes.into_iter().chain(rest).fold(V::zero(), |sum, term| sum + term)
+}
+
+/// y += α f(x), as far as both go.
+pub(crate) fn add_mapped<T: Copy, V: Scalar>(alpha: V, x: &[T], f: impl Fn(T) -> V, y: &mut [V]) {
+    vectorized(
+        #[inline(always)]
+        move || {
+            for (y, &x) in y.iter_mut().zip(x) {
+                *y += alpha * f(x);
+            }
+        },
+    );
+}
+
+pub(crate) fn add_multiple<V: Scalar>(alpha: V, x: &[V], y: &mut [V]) {
+    add_mapped(alpha, x, |value| value, y);
+}
 
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// Called by every rank: some columns of a matrix, in the double-precision type `W`.
@@ -19,25 +55,33 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// Overwrites some columns of a matrix.
-    pub(crate) fn scatter<T: Scalar>(&self, whole: &[Vec<T>], a: &Matrix<T>, columns: Range<usize>) -> Result<()> {
+    pub(crate) fn scatter<W: Scalar, T: Scalar>(&self, whole: &[Vec<W>], a: &Matrix<T>, columns: Range<usize>) -> Result<()> {
         for tile in a.cols.mine(columns.clone()) {
             let sources = &whole[tile.start - columns.start..tile.end - columns.start];
             self.upload_rows(a.rows, sources, &a.part(a.rows.all(), tile))?;
         }
-        self.urgent.sync()
+        Ok(())
     }
 
-    /// Queues a copy of this rank's rows of some vectors to the device.
-    pub(crate) fn upload_rows<T: Scalar>(&self, axis: Axis, whole: &[Vec<T>], rows: &MatrixView<T>) -> Result<()> {
-        let mine = Buffer::from(whole.iter().map(|vector| axis.select(vector)).concat());
-        self.urgent.copy_matrix(&MatrixView::packed(&mine, rows.rows(), rows.cols()), rows)
+    /// Copies this rank's rows of some vectors to the device.
+    pub(crate) fn upload_rows<W: Scalar, T: Scalar>(&self, axis: Axis, whole: &[Vec<W>], rows: &MatrixView<T>) -> Result<()> {
+        let staging = self.urgent.pinned::<T>((rows.rows(), rows.cols()))?;
+        for (vector, column) in whole.iter().zip(staging.write().columns_mut()) {
+            for (tile, values) in axis.mine(axis.all()).zip(column.chunks_mut(axis.nb)) {
+                values.iter_mut().zip(&vector[tile]).for_each(|(to, from)| *to = from.cast());
+            }
+        }
+        self.urgent.copy_matrix(&staging, rows).and_then(|()| self.urgent.sync())
     }
 
     /// Called by every rank: the diagonal of a matrix as it is stored.
     pub(crate) fn diagonal<T: Scalar>(&self, a: &Matrix<T>) -> Result<Vec<T::Wide>> {
         let order = a.rows.len.min(a.cols.len);
-        let landing = MatrixView::packed(&Buffer::on_host(order)?, 1, order);
-        for k in a.cols.mine(0..order).filter(|k| a.rows.owns(k.start)) {
+        let landing = self.urgent.pinned::<T>((1, order))?;
+        landing.buffer().write().fill(T::zero());
+        // One rank alone has it in one piece.
+        let pieces = Axis { nb: if a.grid.ranks() == 1 { order.max(1) } else { a.cols.nb }, ..a.cols }.mine(0..order);
+        for k in pieces.filter(|k| a.rows.owns(k.start)) {
             self.urgent.copy_matrix(&a.part(k.clone(), k.clone()).diagonal(), &landing.block(.., k))?;
         }
         self.urgent.sync()?;
@@ -46,13 +90,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// Adds this rank's rows of some vectors, which are on the device, to the whole vectors.
-    pub(crate) fn add_rows<T: Scalar, W: Scalar>(
-        &self,
-        axis: Axis,
-        rows: &MatrixView<T>,
-        whole: &mut [Vec<W>],
-    ) -> Result<()> {
-        let landing = MatrixView::packed(&Buffer::on_host(rows.rows() * rows.cols())?, rows.rows(), rows.cols());
+    pub(crate) fn add_rows<T: Scalar, W: Scalar>(&self, axis: Axis, rows: &MatrixView<T>, whole: &mut [Vec<W>]) -> Result<()> {
+        let landing = self.urgent.pinned::<T>((rows.rows(), rows.cols()))?;
         self.urgent.copy_matrix(rows, &landing).and_then(|()| self.urgent.sync())?;
         for (vector, column) in whole.iter_mut().zip(landing.buffer().read().chunks(rows.rows().max(1))) {
             for (tile, values) in axis.mine(axis.all()).zip(column.chunks(axis.nb)) {

@@ -103,6 +103,9 @@ pub trait DenseKernels: Stream {
     fn combine<F: Scalar, T: Scalar>(&self, from: &MatrixView<F>, to: &MatrixView<T>, how: Combination<T>) -> Result<()>;
     /// y += |A| x.
     fn add_magnitudes<T: Scalar>(&self, a: &MatrixView<T>, x: &Buffer<f64>, y: &Buffer<f64>) -> Result<()>;
+    /// y += Ax, or |A| x, for the Hermitian matrix of which `a`, which is no adjoint, stores one triangle. Each of x and y is
+    /// some vectors that are dealt like its rows, and then as many that are dealt like its columns.
+    fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, xy: [&Buffer<V>; 2]) -> Result<()>;
     /// Copies rows between matrices of one orientation, which may be one matrix.
     fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()>;
 

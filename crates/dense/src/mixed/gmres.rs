@@ -1,26 +1,11 @@
 //! One cycle of flexible GMRES for one right-hand side, on vectors that every rank has.
 
 use shakedown_backend::Scalar;
-use shakedown_backend::cpu::vectorized;
 
-/// aᴴb, in an order that every processor keeps, so that all ranks get the same bits.
+use crate::vectors::{add_multiple, dot_mapped};
+
 fn dot<T: Scalar>(a: &[T], b: &[T]) -> T {
-    const LANES: usize = 16;
-    let ((a, a_rest), (b, b_rest), mut lanes) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>(), [T::zero(); LANES]);
-    vectorized(
-        #[inline(always)]
-        || a.iter().zip(b).for_each(|(a, b)| (0..LANES).for_each(|lane| lanes[lane] += a[lane].conjugate() * b[lane])),
-    );
-    let rest = a_rest.iter().zip(b_rest).map(|(a, &b)| a.conjugate() * b);
-    lanes.into_iter().chain(rest).fold(T::zero(), |sum, term| sum + term)
-}
-
-/// y += αx.
-pub(super) fn add_multiple<T: Scalar>(alpha: T, x: &[T], y: &mut [T]) {
-    vectorized(
-        #[inline(always)]
-        || y.iter_mut().zip(x).for_each(|(y, &x)| *y += alpha * x),
-    );
+    dot_mapped(a, |value| value, b)
 }
 
 /// Returns the 2-norm that it had.

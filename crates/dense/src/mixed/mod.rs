@@ -10,7 +10,6 @@ use refine::Refiner;
 use scaling::Scaling;
 use shakedown_backend::{Backend, Result, Scalar, Uplo};
 
-use crate::hermitian::as_lower;
 use crate::lane::Scratch;
 use crate::{Axis, Context, DenseKernels, Matrix, Outcome, Pivoting, Precision, Unsolved};
 
@@ -52,7 +51,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         [a, b, x]: [&Matrix<T>; 3],
         options: MixedOptions,
     ) -> Outcome<Refinement> {
-        let operator = Operator::hermitian(self, &as_lower(uplo, a))?;
+        let operator = Operator::new(self, a, Some(uplo));
         let ladder = if self.urgent.has_halves() { &[Precision::Half, Precision::SplitHalf][..] } else { &[Precision::Single] };
         let factor = |low: &Matrix<T::Narrow>, precision| self.cholesky(low, precision);
         let scaling = Scaling::symmetric(&operator)?;
@@ -65,7 +64,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// Each column of X has ‖r‖∞ ≤ √n ε ‖A‖∞ ‖x‖∞ for its residual r, both as given and with A equilibrated, or else X
     /// comes from a plain solve in double precision. Only that overwrites A.
     pub fn gesv_mixed<T: Scalar>(&self, [a, b, x]: [&Matrix<T>; 3], options: MixedOptions) -> Outcome<Refinement> {
-        let operator = Operator::general(self, a);
+        let operator = Operator::new(self, a, None);
         // Elimination makes elements grow, and then half precision is too coarse for all but the easiest matrices.
         let ladder = [if self.urgent.has_halves() { Precision::SplitHalf } else { Precision::Single }];
         let factor = |low: &Matrix<T::Narrow>, precision| self.lu(Pivoting::Partial, low, precision);
@@ -94,7 +93,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                 let (rows, cols) = b.grid.axes((b.rows.len, residuals.len()), b.rows.nb);
                 let local = self.urgent.matrix(Scratch::Vector(4), (rows.local_len(), cols.local_len()))?;
                 let low = Matrix::<T::Narrow> { grid: b.grid, rows, cols, local };
-                low.fill(self.stream(), |i, j| residuals[j][i].cast())?;
+                self.scatter(residuals, &low, cols.all())?;
                 solve(self, &factors, &low).and_then(|()| self.gather(&low, cols.all()))
             };
             let multiply = |vectors: &[Vec<T>]| operator.times(vectors);

@@ -1,110 +1,101 @@
 //! A matrix in double precision, as refinement uses it: times vectors that every rank has, and narrowed.
 
-use std::ops::Range;
-
-use shakedown_backend::{Backend, Blas, Buffer, MatrixView, Result, Scalar, Stream};
+use shakedown_backend::{Backend, Blas, Buffer, MatrixView, Result, Scalar, Stream, Uplo};
 
 use super::Scaling;
+use crate::hermitian::as_lower;
 use crate::kernels::Combination;
 use crate::lane::Scratch;
 use crate::{Axis, Context, DenseKernels, Matrix, Part};
 
-/// Some local rows and columns. One that is mirrored also stands for its adjoint across the diagonal.
-struct Block<T> {
-    values: MatrixView<T>,
-    rows: Range<usize>,
-    cols: Range<usize>,
-    is_mirrored: bool,
-}
-
 pub(super) struct Operator<'a, B: Backend, T> {
     pub context: &'a Context<'a, B>,
     pub a: Matrix<T>,
-    is_hermitian: bool,
-    blocks: Vec<Block<T>>,
+    /// The stored triangle, if it is Hermitian.
+    triangle: Option<Uplo>,
 }
 
 impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
-    pub fn general(context: &'a Context<'a, B>, a: &Matrix<T>) -> Self {
-        let whole = Block { values: a.local.clone(), rows: 0..a.local.rows(), cols: 0..a.local.cols(), is_mirrored: false };
-        Self { context, a: a.clone(), is_hermitian: false, blocks: vec![whole] }
-    }
-
-    /// From the lower triangle. The diagonal tiles are copied, to fill their other halves.
-    pub fn hermitian(context: &'a Context<'a, B>, a: &Matrix<T>) -> Result<Self> {
-        let (lane, mut blocks) = (&context.urgent, Vec::new());
-        let copies = lane.matrix::<T>(Scratch::DiagonalTiles, (a.cols.nb.min(a.cols.len), a.local.cols()))?;
-        for k in a.cols.mine(a.cols.all()) {
-            let (below, cols) = (a.rows.from(k.end), a.cols.local(k.clone()));
-            if a.rows.owns(k.start) {
-                let (tile, values) = (a.part(k.clone(), k.clone()), copies.block(..k.len(), cols.clone()));
-                lane.combine(&tile, &values, Combination { part: Part::Lower, ..Combination::copy() })?;
-                lane.combine(&tile.adjoint(), &values, Combination { part: Part::StrictlyUpper, ..Combination::copy() })?;
-                blocks.push(Block { values, rows: a.rows.local(k.clone()), cols: cols.clone(), is_mirrored: false });
-            }
-            blocks.push(Block { values: a.part(below.clone(), k), rows: a.rows.local(below), cols, is_mirrored: true });
+    pub fn new(context: &'a Context<'a, B>, a: &Matrix<T>, triangle: Option<Uplo>) -> Self {
+        assert_eq!(a.rows.len, a.cols.len, "a mixed solver needs a square matrix");
+        match triangle {
+            Some(uplo) if a.local.is_adjoint() => Self { context, a: a.adjoint(), triangle: Some(uplo.flipped_if(true)) },
+            _ => Self { context, a: a.clone(), triangle },
         }
-        Ok(Self { context, a: a.clone(), is_hermitian: true, blocks })
     }
 
     pub fn times(&self, x: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        let lane = &self.context.urgent;
-        lane.span("residual", || self.apply(x, false, |a, x, y| lane.gemm(T::one(), a, x, T::one(), y)))
+        let (lane, a) = (&self.context.urgent, &self.a);
+        lane.span("residual", || match self.triangle {
+            Some(uplo) => self.apply(x, [&[a.rows, a.cols]; 2], |xy| lane.add_hermitian(a, uplo, false, xy)),
+            None => self.apply(x, [&[a.cols], &[a.rows]], |[input, output]| {
+                let input = MatrixView::packed(input, a.local.cols(), x.len());
+                lane.gemm(T::one(), &a.local, &input, T::one(), &MatrixView::packed(output, a.local.rows(), x.len()))
+            }),
+        })
     }
 
     /// |A| x, or |A|ᵀ x.
-    pub fn magnitudes_times(&self, x: Vec<f64>, is_adjoint: bool) -> Result<Vec<f64>> {
-        let lane = &self.context.urgent;
-        let add = |a: &MatrixView<T>, x: &MatrixView<f64>, y: &MatrixView<f64>| lane.add_magnitudes(a, x.buffer(), y.buffer());
-        lane.span("norms", || Ok(self.apply(&[x], is_adjoint, add)?.remove(0)))
+    pub fn magnitudes_times(&self, x: Vec<f64>, is_transposed: bool) -> Result<Vec<f64>> {
+        let (lane, a) = (&self.context.urgent, if is_transposed { &self.a.adjoint() } else { &self.a });
+        let products = lane.span("norms", || match self.triangle {
+            Some(uplo) => self.apply(&[x], [&[self.a.rows, self.a.cols]; 2], |xy| lane.add_hermitian(&self.a, uplo, true, xy)),
+            None => self.apply(&[x], [&[a.cols], &[a.rows]], |[input, output]| lane.add_magnitudes(&a.local, input, output)),
+        });
+        Ok(products?.remove(0))
     }
 
-    /// `add` queues y += f(block) x.
+    /// `add` gets the vectors dealt along each of the first axes, end to end, and adds to sums along each of the second.
     fn apply<V: Scalar>(
         &self,
         x: &[Vec<V>],
-        is_adjoint: bool,
-        add: impl Fn(&MatrixView<T>, &MatrixView<V>, &MatrixView<V>) -> Result<()>,
+        [from, to]: [&[Axis]; 2],
+        add: impl FnOnce([&Buffer<V>; 2]) -> Result<()>,
     ) -> Result<Vec<Vec<V>>> {
-        let (Self { context, a, .. }, lane) = (self, &self.context.urgent);
-        // Each way through the blocks has its own input and output.
-        let way = |from: Axis, to: Axis, room: usize| -> Result<_> {
-            let [input, output] =
-                [(from, room), (to, room + 1)].map(|(axis, room)| lane.matrix(Scratch::Vector(room), (axis.local_len(), x.len())));
-            let (input, output) = (input?, output?);
-            context.upload_rows(from, x, &input)?;
-            lane.fill_bytes(output.buffer(), 0).map(|()| (input, output, to))
+        let (context, lane) = (self.context, &self.context.urgent);
+        let room = |axes: &[Axis], number| -> Result<_> {
+            let whole = lane.scratch(Scratch::Vector(number), axes.iter().map(|axis| axis.local_len() * x.len()).sum())?;
+            let mut rest = whole.clone();
+            let part = |&axis: &Axis| {
+                let part = MatrixView::packed(&rest, axis.local_len(), x.len());
+                rest = rest.slice(axis.local_len() * x.len()..);
+                (axis, part)
+            };
+            Ok((axes.iter().map(part).collect::<Vec<_>>(), whole))
         };
-        let forward = (self.is_hermitian || !is_adjoint).then(|| way(a.cols, a.rows, 0)).transpose()?;
-        let backward = (self.is_hermitian || is_adjoint).then(|| way(a.rows, a.cols, 2)).transpose()?;
-        for Block { values, rows, cols, is_mirrored } in self.blocks.iter().filter(|block| !block.values.is_empty()) {
-            if let Some((input, output, _)) = &forward {
-                add(values, &input.block(cols.clone(), ..), &output.block(rows.clone(), ..))?;
-            }
-            if let Some((input, output, _)) = backward.as_ref().filter(|_| *is_mirrored || !self.is_hermitian) {
-                add(&values.adjoint(), &input.block(rows.clone(), ..), &output.block(cols.clone(), ..))?;
-            }
-        }
-        let mut y = vec![vec![V::zero(); a.rows.len]; x.len()];
-        forward.iter().chain(&backward).try_for_each(|(_, output, axis)| context.add_rows(*axis, output, &mut y))?;
+        let ((inputs, input), (outputs, output)) = (room(from, 0)?, room(to, 1)?);
+        lane.fill_bytes(&output, 0)?;
+        inputs.iter().try_for_each(|(axis, part)| context.upload_rows(*axis, x, part))?;
+        add([&input, &output])?;
+        let mut y = vec![vec![V::zero(); self.a.rows.len]; x.len()];
+        outputs.iter().try_for_each(|(axis, part)| context.add_rows(*axis, part, &mut y))?;
         context.sum_vectors(y)
     }
 
-    /// The scaled matrix in single precision. A general one is stored by rows, which makes its swaps cheap.
+    /// The scaled matrix in single precision: the lower triangle of a Hermitian one. A general one is stored by rows, which
+    /// makes its swaps cheap.
     pub fn narrowed(&self, scaling: &Scaling) -> Result<Matrix<T::Narrow>> {
-        let (Self { a, .. }, lane) = (self, &self.context.urgent);
-        let upload = |axis: Axis, scales: &[f64], room| -> Result<Buffer<f64>> {
-            let room = lane.scratch(Scratch::Vector(room), axis.local_len())?;
-            lane.copy(&Buffer::from(axis.select(scales)), &room).map(|()| room)
+        let (lane, a) = (&self.context.urgent, self.triangle.map_or(self.a.clone(), |uplo| as_lower(uplo, &self.a)));
+        let upload = |axis: Axis, scales: &Vec<f64>, room| -> Result<Buffer<f64>> {
+            let room = lane.matrix(Scratch::Vector(room), (axis.local_len(), 1))?;
+            self.context.upload_rows(axis, std::slice::from_ref(scales), &room).map(|()| room.buffer().clone())
         };
         let (row_scales, column_scales) = (upload(a.rows, &scaling.rows, 0)?, upload(a.cols, &scaling.columns, 1)?);
-        let by_rows = !self.is_hermitian && crate::knob("K_BYROWS", 1) == 1;
-        let local = lane.oriented(Scratch::Narrowed, (a.local.rows(), a.local.cols()), by_rows)?;
-        for Block { values, rows, cols, .. } in &self.blocks {
-            let (row_scales, column_scales) = (Some(row_scales.slice(rows.clone())), Some(column_scales.slice(cols.clone())));
-            let how = Combination { row_scales, column_scales, ..Combination::copy() };
-            lane.combine(values, &local.block(rows.clone(), cols.clone()), how)?;
+        let by_rows = self.triangle.is_none() && crate::knob("K_BYROWS", 1) == 1;
+        let low = Matrix { grid: a.grid, rows: a.rows, cols: a.cols, local: lane.oriented(Scratch::Narrowed, (a.local.rows(), a.local.cols()), by_rows)? };
+        let blocks: Vec<_> = match self.triangle {
+            Some(_) => a.cols.mine(a.cols.all()).map(|k| (a.rows.from(k.start), k)).collect(),
+            None => vec![(a.rows.all(), a.cols.all())],
+        };
+        for (rows, cols) in blocks {
+            let how = Combination {
+                part: if self.triangle.is_some() && a.rows.owns(rows.start) { Part::Lower } else { Part::All },
+                row_scales: Some(row_scales.slice(a.rows.local(rows.clone()))),
+                column_scales: Some(column_scales.slice(a.cols.local(cols.clone()))),
+                ..Combination::copy()
+            };
+            lane.combine(&a.part(rows.clone(), cols.clone()), &low.part(rows, cols), how)?;
         }
-        Ok(Matrix { grid: a.grid, rows: a.rows, cols: a.cols, local })
+        Ok(low)
     }
 }

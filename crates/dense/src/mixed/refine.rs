@@ -4,9 +4,10 @@ use rayon::prelude::*;
 use shakedown_backend::cpu::vectorized;
 use shakedown_backend::{Result, Scalar, max_or_nan};
 
-use super::gmres::{Krylov, add_multiple};
+use super::gmres::Krylov;
 use super::scaling::reciprocal_power;
 use super::{MixedOptions, Scaling};
+use crate::vectors::add_multiple;
 
 /// Called by every rank, with the same vectors.
 type Apply<'a, T> = &'a dyn Fn(&[Vec<T>]) -> Result<Vec<Vec<T>>>;
@@ -37,14 +38,23 @@ pub(super) struct Refiner<'a, T> {
 }
 
 fn scaled<T: Scalar>(vector: &[T], scales: &[f64]) -> Vec<T> {
-    vector.iter().zip(scales).map(|(value, by)| T::from_parts(value.re() * by, value.im() * by)).collect()
+    vectorized(
+        #[inline(always)]
+        || vector.iter().zip(scales).map(|(value, by)| T::from_parts(value.re() * by, value.im() * by)).collect(),
+    )
 }
 
 /// NaN sorts on top as bits.
 fn largest(values: impl Iterator<Item = f64>) -> f64 {
     vectorized(
         #[inline(always)]
-        || f64::from_bits(values.map(|value| value.abs().to_bits() as i64).fold(0, i64::max) as u64),
+        || {
+            let mut most = 0;
+            for value in values {
+                most = most.max(value.abs().to_bits() as i64);
+            }
+            f64::from_bits(most as u64)
+        },
     )
 }
 

@@ -79,36 +79,6 @@ pub fn combine<F: Scalar, T: Scalar>(from: &MatrixView<F>, to: &MatrixView<T>, h
     });
 }
 
-pub fn add_magnitudes<T: Scalar>(a: &MatrixView<T>, x: &[f64], y: &mut [f64]) {
-    const RUN: usize = 1024;
-    let stored = a.read();
-    if a.is_adjoint() {
-        y.par_iter_mut().with_min_len(GRAIN.div_ceil(x.len().max(1))).enumerate().for_each(|(j, sum)| {
-            let mut lanes = [0.0; 16];
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (values, x) in stored.column(j).chunks(16).zip(x.chunks(16)) {
-                        lanes.iter_mut().zip(values).zip(x).for_each(|((lane, value), x)| *lane += value.modulus() * x);
-                    }
-                },
-            );
-            *sum += lanes.iter().sum::<f64>();
-        });
-    } else {
-        y.par_chunks_mut(RUN).enumerate().for_each(|(run, sums)| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (j, x) in x.iter().enumerate() {
-                        sums.iter_mut().zip(&stored.column(j)[run * RUN..]).for_each(|(sum, a)| *sum += a.modulus() * x);
-                    }
-                },
-            )
-        });
-    }
-}
-
 pub fn move_rows<T: Scalar>(from: &Rows<T>, to: &Rows<T>) {
     let indices = |rows: &Rows<T>| match &rows.list {
         Some(list) => list.read().iter().map(|&row| row as usize).collect(),

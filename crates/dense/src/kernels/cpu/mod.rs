@@ -2,6 +2,7 @@
 
 mod elements;
 mod factors;
+mod sums;
 
 use std::ops::Range;
 
@@ -36,7 +37,15 @@ impl DenseKernels for CpuStream {
     fn add_magnitudes<T: Scalar>(&self, a: &MatrixView<T>, x: &Buffer<f64>, y: &Buffer<f64>) -> Result<()> {
         assert_eq!((a.rows(), a.cols()), (y.len(), x.len()));
         let (a, x, y) = (a.clone(), x.clone(), y.clone());
-        self.launch(move || elements::add_magnitudes(&a, &x.read(), &mut y.write()))
+        self.launch(move || sums::add_magnitudes(&a, &x.read(), &mut y.write()))
+    }
+
+    fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, xy: [&Buffer<V>; 2]) -> Result<()> {
+        let (a, [x, y], threads) = (a.clone(), xy.map(Buffer::clone), self.threads());
+        self.launch(move || match of_magnitudes {
+            true => sums::add_hermitian(&a, uplo, (&x.read(), &mut y.write()), threads, |value| V::from_real(value.modulus())),
+            false => sums::add_hermitian(&a, uplo, (&x.read(), &mut y.write()), threads, |value| value.cast()),
+        })
     }
 
     fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()> {

@@ -52,7 +52,7 @@ fn early(blocks: usize) -> Launch {
 }
 
 pub fn largest(width: usize) -> (usize, usize) {
-    (((1 << knob("K_TALL", 29)) / (width * width).max(1)).min(1 << 15), 1024)
+    (((1 << knob("K_TALL", 30)) / (width * width).max(1)).clamp(2048, 1 << 15), 1024)
 }
 
 pub fn factor<T: Scalar>(stream: &GpuStream, signals: &Signals, a: &MatrixView<T>, how: &Factoring) -> Result<()> {
@@ -120,12 +120,13 @@ pub struct Elimination {
 
 impl Elimination {
     pub fn new<T: Scalar>(stream: &GpuStream, height: usize) -> Self {
-        let (widest, most) = (if size_of::<T>() <= 8 { 32 } else { 16 }, stream.gpu().limits().multiprocessors);
-        let rows = if size_of::<T>() == 4 { 4 } else { 2 };
-        let holding = |name, width, rows: usize| Self { name, width, blocks: height.div_ceil(rows * Launch::THREADS) };
-        [holding(c"eliminate_wide", widest, rows), holding(c"eliminate_tall", widest / 4, 4 * rows)]
-            .into_iter()
-            .find(|kernel| kernel.blocks <= (most * 3 / 4).min(Launch::THREADS))
+        let (strip, multiprocessors) = (if size_of::<T>() <= 8 { 32 } else { 16 }, stream.gpu().limits().multiprocessors);
+        let holding = |name, strip: usize, rows: usize| {
+            let blocks = height.div_ceil(rows * Launch::THREADS);
+            (blocks <= Launch::THREADS.min(multiprocessors * 3 / 4)).then_some(Self { name, blocks, width: 4 * strip })
+        };
+        holding(c"eliminate_wide", strip, 2)
+            .or(holding(c"eliminate_tall", strip / 4, 8))
             .unwrap_or(Self { name: c"eliminate_one", blocks: 1, width: 1 })
     }
 }
@@ -139,18 +140,17 @@ pub fn pivot<T: Scalar>(
 ) -> Result<()> {
     let (first, width, stride) = (columns.start, columns.len(), panel.stride());
     let (part, chosen) = (panel.block(first.., columns.clone()), rows.slice(columns));
-    let (elimination, (words, tag)) = (Elimination::new::<T>(stream, part.rows()), signals.reserve(stream, width)?);
+    let (elimination, (words, tag)) = (Elimination::new::<T>(stream, part.rows()), signals.reserve(stream, width + 8)?);
     assert!(!panel.is_adjoint() && width <= elimination.width.min(part.rows()));
     let kernel = |name| stream.gpu().kernel(&FACTORS, name, T::TYPE);
-    let launch = early(elimination.blocks);
     // SAFETY: the arguments are those of the kernels, which stay within the panel. Every block fits the GPU at once.
     unsafe {
         stream.launch(
             kernel(elimination.name)?,
-            launch,
+            early(elimination.blocks),
             [part.buffer(), &stride, &part.rows(), &width, &chosen, &first, &(offset + first), info, words, &tag],
         )?;
-        let launch = early(panel.cols().div_ceil(16));
+        let launch = early(panel.cols().div_ceil(8));
         stream.launch(kernel(c"swap_rows")?, launch, [panel.buffer(), &stride, &panel.cols(), &chosen, &first, &width])
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 pub use factors::Signals;
 use shakedown_backend::gpu::{GpuStream, Launch, Source, Value};
-use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Uplo, kernel_source};
+use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, ScalarType, Uplo, kernel_source};
 
 use super::{Combination, DenseKernels, Factoring, Halves, MOST_MOVES, Part, Pivots, Rows};
 use crate::{Axis, Generator, Matrix};
@@ -23,6 +23,10 @@ fn strides<T: Scalar>(matrix: &MatrixView<T>) -> [usize; 2] {
     if matrix.is_adjoint() { [matrix.stride(), 1] } else { [1, matrix.stride()] }
 }
 
+fn axis(axis: &Axis) -> Value<[usize; 4]> {
+    Value([axis.local_len(), axis.nb, axis.procs, axis.me.unwrap_or(0)])
+}
+
 fn parts<T: Scalar>(value: T) -> [f64; 2] {
     [value.re(), value.im()]
 }
@@ -31,8 +35,7 @@ impl DenseKernels for GpuStream {
     fn generate<T: Scalar>(&self, generator: Generator, Matrix { rows, cols, local, .. }: &Matrix<T>) -> Result<()> {
         assert!(!local.is_adjoint());
         let kernel = self.gpu().kernel(&ELEMENTS, c"generate", T::TYPE)?;
-        let axis = |axis: &Axis, stored: usize| Value([stored, axis.nb, axis.procs, axis.me.unwrap_or(0)]);
-        let (rows, cols) = (axis(rows, local.rows()), axis(cols, local.cols()));
+        let (rows, cols) = (axis(rows), axis(cols));
         // SAFETY: the arguments are `generate`'s, and it writes only the view's elements.
         unsafe {
             self.launch(kernel, blocks(local.cols()), [local.buffer(), &local.stride(), &rows, &cols, &Value(generator)])
@@ -70,6 +73,17 @@ impl DenseKernels for GpuStream {
         let (kernel, a) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, a.stored());
         // SAFETY: the arguments are those of both kernels, and the sizes agree.
         unsafe { self.launch(kernel, blocks(count), [a.buffer(), &a.stride(), &a.rows(), &a.cols(), x, y]) }
+    }
+
+    fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, [x, y]: [&Buffer<V>; 2]) -> Result<()> {
+        let (name, scalar) = if of_magnitudes { (c"hermitian_magnitudes", ScalarType::D) } else { (c"hermitian_products", T::Wide::TYPE) };
+        let (Matrix { rows, cols, local, .. }, band) = (a, Value(Part::triangle(uplo).band()));
+        assert!(V::TYPE == scalar && x.len() == y.len() && !local.is_adjoint());
+        assert_eq!((rows.local_len(), cols.local_len()), (local.rows(), local.cols()));
+        let (kernel, count) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, x.len() / (local.rows() + local.cols()).max(1));
+        let launch = blocks(local.rows().div_ceil(64) * local.cols().div_ceil(64));
+        // SAFETY: the arguments are those of both kernels, and the vectors have the type and the length that they take.
+        unsafe { self.launch(kernel, launch, [local.buffer(), &local.stride(), &axis(rows), &axis(cols), &band, x, y, &count]) }
     }
 
     fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()> {
