@@ -1,0 +1,76 @@
+use faer::{Mat, Scale};
+use itertools::iproduct;
+use proptest::prelude::*;
+use shakedown_backend::{Backend, Diagonal, Scalar, ScalarType, Side, Uplo, c64, with_scalar};
+use shakedown_dense::{DenseKernels, Part};
+
+use crate::{Rank, any_layout, any_type, assert_close, cases, dominant, layout, random};
+
+impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
+    fn gemm<T: Scalar>(&self, (m, n, k): (usize, usize, usize), adjoints: [bool; 3]) {
+        let (alpha, beta) = (T::from_parts(1.5, 0.5), T::from_parts(-2.0, 1.0));
+        let given = [random::<T>((m, k), 1), random::<T>((k, n), 2), random::<T>((m, n), 3)];
+        let [a, b, c] = [0, 1, 2].map(|i| self.spread_as::<T>(&given[i], adjoints[i]));
+        self.context.gemm(alpha, &a, &b, beta, &c).unwrap();
+        let expected = Scale(alpha.cast::<c64>()) * (&given[0] * &given[1]) + Scale(beta.cast::<c64>()) * &given[2];
+        assert_close::<T>(self.whole(&c).as_ref(), expected.as_ref(), 30.0);
+    }
+
+    fn herk<T: Scalar>(&self, uplo: Uplo, (n, k): (usize, usize), is_adjoint: bool) {
+        let (a, c0) = (random::<T>((n, k), 1), dominant::<T>(n, 2));
+        let (c, product) = (self.spread::<T>(&c0), &a * a.adjoint());
+        self.context.herk(uplo, 1.5, &self.spread_as(&a, is_adjoint), -2.0, &c).unwrap();
+        let updated = |i, j| if Part::triangle(uplo).has(i, j) { 1.5 * product[(i, j)] - 2.0 * c0[(i, j)] } else { c0[(i, j)] };
+        assert_close::<T>(self.whole(&c).as_ref(), Mat::from_fn(n, n, updated).as_ref(), 30.0);
+    }
+
+    fn trsm<T: Scalar>(&self, [right, upper, unit, flip_a, flip_b]: [bool; 5], (n, count): (usize, usize)) {
+        let (uplo, alpha, values) = (Uplo::Lower.flipped_if(upper), T::from_parts(1.5, 0.5), random::<T>((n, n), 1));
+        let triangle = |unread: f64| {
+            Mat::from_fn(n, n, |i, j| match Part::triangle(uplo).has(i, j) {
+                true if i == j && unit => c64::from(1.0 + unread),
+                true if i == j => T::from_parts(2.0, 1.0).cast(),
+                true => values[(i, j)] / n.next_power_of_two() as f64,
+                false => c64::from(unread),
+            })
+        };
+        let b = random::<T>(if right { (count, n) } else { (n, count) }, 2);
+        let (a, x) = (self.spread_as::<T>(&triangle(f64::NAN), flip_a), self.spread_as::<T>(&b, flip_b));
+        let (side, diagonal) = ([Side::Left, Side::Right][usize::from(right)], [Diagonal::Stored, Diagonal::Unit][usize::from(unit)]);
+        self.context.trsm(side, (uplo, diagonal), alpha, &a, &x).unwrap();
+        let product = if right { self.whole(&x) * triangle(0.0) } else { triangle(0.0) * self.whole(&x) };
+        assert_close::<T>(product.as_ref(), (Scale(alpha.cast::<c64>()) * b).as_ref(), 30.0);
+    }
+}
+
+proptest! {
+    #![proptest_config(cases())]
+
+    #[test]
+    fn gemm_agrees_with_faer(layout in any_layout(), scalar in any_type(), size in (0..70usize, 0..70usize, 0..70usize), adjoints: [bool; 3]) {
+        on_ranks!(layout, rank => with_scalar!(scalar, T => rank.gemm::<T>(size, adjoints)));
+    }
+
+    #[test]
+    fn herk_agrees_with_faer_and_leaves_the_other_triangle(layout in any_layout(), scalar in any_type(), size in (0..90usize, 0..50usize), flips: [bool; 2]) {
+        on_ranks!(layout, rank => with_scalar!(scalar, T => rank.herk::<T>(Uplo::Lower.flipped_if(flips[0]), size, flips[1])));
+    }
+
+    #[test]
+    fn faer_undoes_trsm(layout in any_layout(), scalar in any_type(), size in (0..90usize, 0..50usize), form: [bool; 5]) {
+        on_ranks!(layout, rank => with_scalar!(scalar, T => rank.trsm::<T>(form, size)));
+    }
+}
+
+/// A GPU has a kernel for one vector, for a few, and for very many.
+#[test]
+fn each_triangular_kernel_takes_every_form() {
+    on_ranks!(layout(1, 1, 64), rank => {
+        for (scalar, form, size) in iproduct!(ScalarType::ALL, 0..32, [(150, 1), (150, 37), (135, 4100)]) {
+            // The last size is slow, and a solve from the right only flips both matrices.
+            if size.1 < 100 || (shakedown_testing::on_gpu() && form % 2 == 0 && form & 4 == 0) {
+                with_scalar!(scalar, T => rank.trsm::<T>([0, 1, 2, 3, 4].map(|bit| form >> bit & 1 == 1), size));
+            }
+        }
+    });
+}
