@@ -47,41 +47,27 @@ impl<B: Backend<Stream: DenseKernels>> Pipeline<'_, B> {
         self.finish_step(queue)
     }
 
-    /// Queues the update of the indices from `first` on. Those of the next panels go to the urgent lane.
-    pub fn update_from(
+    /// Queues the update of `rest`, which lies next to the step's indices `k`. Those of the next panels go to the urgent lane.
+    pub fn update_rest(
         &mut self,
         axis: Axis,
-        first: usize,
+        k: &Range<usize>,
+        rest: Range<usize>,
         apply: impl Fn(&Lane<B>, Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let far = axis.len.min(first + self.depth * axis.nb);
-        self.update_parts(|lane| apply(lane, first..far), |lane| apply(lane, axis.from(far)))
-    }
-
-    /// The same for the indices before `end`, in an algorithm that goes backwards.
-    pub fn update_before(
-        &mut self,
-        axis: Axis,
-        end: usize,
-        apply: impl Fn(&Lane<B>, Range<usize>) -> Result<()>,
-    ) -> Result<()> {
-        let far = end.saturating_sub(self.depth * axis.nb);
-        self.update_parts(|lane| apply(lane, far..end), |lane| apply(lane, 0..far))
-    }
-
-    fn update_parts(
-        &mut self,
-        near: impl FnOnce(&Lane<B>) -> Result<()>,
-        far: impl FnOnce(&Lane<B>) -> Result<()>,
-    ) -> Result<()> {
+        let reach = rest.len().min(self.depth * axis.nb);
+        let (near, far) = match rest.start >= k.end {
+            true => (rest.start..rest.start + reach, rest.start + reach..rest.end),
+            false => (rest.end - reach..rest.end, rest.start..rest.end - reach),
+        };
         let Context { urgent, bulk, .. } = self.context;
         bulk.wait_for(urgent)?;
         if self.depth > 0 {
             // The step before left the furthest of these tiles to its bulk update.
             self.updates.front().map_or(Ok(()), |update| urgent.wait(update))?;
-            urgent.span("lookahead", || near(urgent))?;
+            urgent.span("lookahead", || apply(urgent, near))?;
         }
-        self.finish_step(far)
+        self.finish_step(|bulk| apply(bulk, far))
     }
 
     fn finish_step(&mut self, update: impl FnOnce(&Lane<B>) -> Result<()>) -> Result<()> {

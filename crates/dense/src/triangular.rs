@@ -66,23 +66,21 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             let subtract = |lane: &Lane<B>, rows: Range<usize>| {
                 lane.gemm(-T::one(), &column.part(rows.clone()), &x, T::one(), &b.part(rows, b.cols.all()))
             };
-            match form.0 {
-                Uplo::Lower => pipeline.update_from(b.rows, k.end, subtract)?,
-                Uplo::Upper => pipeline.update_before(b.rows, k.start, subtract)?,
-            }
+            pipeline.update_rest(b.rows, &k, rest, subtract)?;
         }
         self.urgent.wait_for(&self.bulk)
     }
 
     /// The triangle stays where it is, and the right-hand sides, which are one tile wide, move.
     fn solve_for_few<T: Scalar>(&self, form: (Uplo, Diagonal), a: &Matrix<T>, b: &Matrix<T>) -> Result<()> {
-        let (lane, width) = (&self.urgent, b.cols.len);
+        let (mut pipeline, lane, width) = (self.pipeline(a.cols), &self.urgent, b.cols.len);
         // This rank's share of -A X, for the part of X that is known so far.
         let sums = lane.matrix(Scratch::Product(0), (a.rows.local_len(), width))?;
         lane.fill_bytes(sums.buffer(), 0)?;
         for (k, rest) in steps(form.0, a) {
             let (solver, keeper, kept) = (a.owner(k.start, k.start), b.owner(k.start, 0), b.part(k.clone(), 0..width));
-            let (x, total) = (lane.matrix(Scratch::Square(0), (k.len(), width))?, lane.matrix(Scratch::Square(1), (k.len(), width))?);
+            let (x, total) = (Scratch::RowPanel(pipeline.begin_step()?), Scratch::Square(0));
+            let (x, total) = (lane.matrix(x, (k.len(), width))?, lane.matrix(total, (k.len(), width))?);
             // X(k) = A(k, k)⁻¹ (B(k) - Σ A(k, l) X(l))
             if lane.rank() == keeper {
                 lane.assign(&kept, &x)?;
@@ -98,14 +96,17 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             }
             if a.cols.owns(k.start) {
                 lane.broadcast(&x, &a.column_group(k.start))?;
-                lane.gemm(-T::one(), &a.part(rest.clone(), k), &x, T::one(), &sums.block(a.rows.local(rest), ..))?;
             }
             self.pass(&x, solver, keeper)?;
             if lane.rank() == keeper {
                 lane.assign(&x, &kept)?;
             }
+            pipeline.update_rest(a.rows, &k, rest, |lane, rows| match a.cols.owns(k.start) {
+                true => lane.gemm(-T::one(), &a.part(rows.clone(), k.clone()), &x, T::one(), &sums.block(a.rows.local(rows), ..)),
+                false => Ok(()),
+            })?;
         }
-        Ok(())
+        self.urgent.wait_for(&self.bulk)
     }
 
     /// Other ranks than these two do nothing.

@@ -48,11 +48,18 @@ impl SiteBlas {
         let operation = |matrix: &MatrixView<T>| if matrix.is_adjoint() { adjoint } else { b'N' };
         let data = |matrix: &MatrixView<T>| matrix.buffer().as_ptr();
         match call {
+            // For one vector, gemm would first pack the whole matrix.
+            BlasCall::Gemm { alpha, a, b, beta, c } if b.cols() == 1 && !b.is_adjoint() && !a.is_empty() => {
+                let [m, n, lda] = [int(a.stored().rows())?, int(a.stored().cols())?, int(a.stride())?];
+                let _borrowed = (a.read(), b.read(), c.write());
+                // SAFETY: the signature is the reference BLAS's, and the views are borrowed.
+                unsafe { fortran!(self.library, name("gemv"), [operation(a)], &m, &n, alpha, data(a), &lda, data(b), &1, beta, data(c), &1) }
+            }
             BlasCall::Gemm { alpha, a, b, beta, c } => {
                 let [m, n, k] = [int(c.rows())?, int(c.cols())?, int(a.cols())?];
                 let [lda, ldb, ldc] = [int(a.stride())?, int(b.stride())?, int(c.stride())?];
                 let _borrowed = (a.read(), b.read(), c.write());
-                // SAFETY: the signature is the reference BLAS's, and the views are borrowed.
+                // SAFETY: as above.
                 unsafe {
                     fortran!(self.library, name("gemm"), [operation(a), operation(b)],
                         &m, &n, &k, alpha, data(a), &lda, data(b), &ldb, beta, data(c), &ldc)

@@ -106,7 +106,7 @@ fn every_kind_of_matrix_is_solved_and_factored() {
     }
     TESTER.passes(Ranks::Threads(2), "--type s,z --dim 50x40 --nb 16 --matrix zeros,ones,hilb,gfpp,svd_large,rand_small geqrf");
     TESTER.passes(Ranks::Threads(2), "--type s,z --dim 50 --nb 16 --cond 1e3 --matrix poev,rands_dominant_large posv");
-    // Partial pivoting lets this one's elements double at every step.
+    // Partial pivoting lets this one's elements grow by half at every step.
     TESTER.run(Ranks::Default, "--dim 100 --matrix gfpp gesv").expect(1, "");
 }
 

@@ -59,7 +59,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             Family::Diag if i == j => T::from_real(spectrum[i]),
             Family::Hilb => T::from_real(((i + j + 1) as f64).recip()),
             Family::Gfpp if j + 1 == n => T::one(),
-            Family::Gfpp if i >= j => T::from_real(if i == j { 0.5 } else { -1.0 }),
+            Family::Gfpp if i >= j => T::from_real(if i == j { 1.0 } else { -0.5 }),
             _ => T::zero(),
         };
         match kind.family {

@@ -64,7 +64,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                 };
                 let l = urgent.share_column(a, a.rows.from(k.start), &k, Scratch::ColumnPanel(slot))?;
                 let l = urgent.in_precision(l, precision, is_plain, Scratch::ColumnHalves(slot))?;
-                pipeline.update_from(a.cols, k.end, |lane, columns| {
+                pipeline.update_rest(a.cols, &k, a.cols.from(k.end), |lane, columns| {
                     // The bulk of the update also takes the finished columns along.
                     let finished = if lane.id() == urgent.id() { 0..0 } else { 0..k.start };
                     for columns in [columns.clone(), finished] {
