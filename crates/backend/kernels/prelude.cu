@@ -156,6 +156,22 @@ INLINE u32 team_max(u32 value) {
 #endif
 }
 
+// C += AB on tensor cores, for a team's 16 x 8 x 8 product in double precision. Member 4g + t has rows g and g + 8 of A and C,
+// at columns t and t + 4 of A, and 2t and 2t + 1 of C. Of B it has rows t and t + 4 of column g.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define HAS_TEAM_PRODUCT (sizeof(T) == 8 && !COMPLEX)
+#else
+#define HAS_TEAM_PRODUCT false
+#endif
+template <class V> INLINE void team_product(V (&c)[2][2], const V (&a)[2][2], V b0, V b1) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(V) == 8 && !COMPLEX)
+    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+d"(c[0][0]), "+d"(c[0][1]), "+d"(c[1][0]), "+d"(c[1][1])
+        : "d"(a[0][0]), "d"(a[1][0]), "d"(a[0][1]), "d"(a[1][1]), "d"(b0), "d"(b1));
+#endif
+}
+
 // A loop over 0..count, shared among all threads of a one-dimensional grid of any size.
 #define FOR_EACH(i, count) \
   for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (u64)gridDim.x * blockDim.x)

@@ -79,7 +79,80 @@ INLINE u32 next_task(u64 *signals, u32 draws) {
   return task;
 }
 
-// ---- Substitution for many vectors. Each member of a team has its own vectors, and each team its own OWNED unknowns.
+// ---- Substitution for many vectors
+
+constexpr int LENGTH = COMPLEX ? 64 : 128, SLAB = 32, STEP = 8, SOLVERS = 128, VECTORS = SOLVERS / 2;
+
+// Overwrites the `count` rows of X with X U⁻¹, for n <= LENGTH. Four threads keep two rows in registers, each with every fourth
+// unknown. U comes through shared memory a slab of rows at a time, negated.
+KERNEL void __launch_bounds__(SOLVERS, 2) solve_many(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 count) {
+  __shared__ T rows[SLAB][LENGTH + 2], inverses[SLAB];
+  const View upper{triangle, of_upper}, whole{b, of_x};
+  const int order = n, quarter = MEMBER % 4, group = MEMBER / 4;
+  const i64 vector = (i64)blockIdx.x * VECTORS + MY_TEAM * 16 + group;
+  T *const mine[2] = {&whole(vector, quarter), &whole(vector + 8, quarter)};
+  const int lengths[2] = {vector < (i64)count ? order - quarter : 0, vector + 8 < (i64)count ? order - quarter : 0};
+  T x[LENGTH / STEP][2][2];
+  let_next_kernel_start(), await_previous_kernel();
+#pragma unroll
+  for (int j = 0; j < LENGTH; j += 4)
+#pragma unroll
+    for (int r = 0; r < 2; r++) x[j / STEP][r][j / 4 % 2] = j < lengths[r] ? mine[r][j * of_x.across] : T{};
+#pragma unroll
+  for (int top = 0; top < LENGTH; top += SLAB) {
+    if (top >= order) break;
+    __syncthreads();
+    const int near = MEMBER, far = MY_TEAM * (SLAB * TEAM / SOLVERS), down = upper.runs_down();
+#pragma unroll
+    for (int left = top; left < LENGTH; left += SLAB) {
+      const int i = down ? near : far, j = left + (down ? far : near);
+      const T *element = &upper(top + i, j);
+#pragma unroll
+      for (int q = 0; q < SLAB * TEAM / SOLVERS; q++, element += down ? of_upper.across : of_upper.down) {
+        const int row = i + !down * q, column = j + down * q;
+        const T value = column < order && top + row < column ? *element : T{};
+        rows[row][column] = T{} - (of_upper.is_conjugated ? conjugate(value) : value);
+      }
+    }
+    if (const int k = top + threadIdx.x; threadIdx.x < SLAB)
+      inverses[threadIdx.x] = is_unit || k >= order ? from_parts(1, 0) : reciprocal(upper.value(k, k));
+    __syncthreads();
+#pragma unroll
+    for (int first = top; first < top + SLAB; first += STEP) {
+      T(&own)[2][2] = x[first / STEP], found[STEP][2];
+      const T scales[2] = {inverses[first - top + quarter], inverses[first - top + quarter + 4]};
+#pragma unroll
+      for (int k = 0; k < 4; k++) own[k / 2][k % 2] = own[k / 2][k % 2] * scales[k % 2];
+#pragma unroll
+      for (int k = 0; k < STEP; k++)
+#pragma unroll
+        for (int r = 0; r < 2; r++) {
+          found[k][r] = team_read(own[r][k / 4], group * 4 + k % 4);
+#pragma unroll
+          for (int c = (k + 1) / 4; c < 2; c++) own[r][c] = own[r][c] + found[k][r] * (rows[first - top + k][first + quarter + 4 * c] * scales[c]);
+        }
+#pragma unroll
+      for (int k = 0; k < 4; k++)
+        if (const int j = first + 4 * (k % 2); j < lengths[k / 2]) mine[k / 2][j * of_x.across] = own[k / 2][k % 2];
+#pragma unroll
+      for (int later = first + STEP; later < LENGTH; later += STEP) {
+        T(&sums)[2][2] = x[later / STEP];
+        if constexpr (HAS_TEAM_PRODUCT) {
+          // The product's columns are taken in the order that matches how they are held.
+          const int column = later + group / 2 + group % 2 * 4;
+          team_product(sums, own, rows[first - top + quarter][column], rows[first - top + quarter + 4][column]);
+        } else {
+#pragma unroll
+          for (int k = 0; k < STEP; k++)
+#pragma unroll
+            for (int e = 0; e < 4; e++) sums[e / 2][e % 2] = sums[e / 2][e % 2] + found[k][e / 2] * rows[first - top + k][later + quarter + 4 * (e % 2)];
+        }
+      }
+    }
+  }
+}
+
+// ---- Factorizations without pivoting, and small solves, as a graph of tasks on squares
 
 constexpr int SIDE = TEAM, OWNED = SIDE / TEAMS, PADDING = sizeof(T) == 16 ? 1 : LANES;
 #define MY_FIRST (MY_TEAM * OWNED)
@@ -90,107 +163,10 @@ struct alignas(16) Owned {
 
 INLINE Owned owned_at(const T *first) { return *(const Owned *)first; }
 
-// Solves for a team's own unknowns, given the rows of U that start at their diagonal.
-template <class Rows> INLINE void solve_owned(Owned &x, Rows rows, const Owned &inverses) {
-#pragma unroll
-  for (int q = 0; q < OWNED; q++) {
-    const Owned row = rows(q);
-    x.at[q] = x.at[q] * inverses.at[q];
-#pragma unroll
-    for (int later = q + 1; later < OWNED; later++) x.at[later] = x.at[later] - x.at[q] * row.at[later];
-  }
-}
-
 INLINE void subtract_multiple(Owned &x, T factor, const Owned &row) {
 #pragma unroll
   for (int q = 0; q < OWNED; q++) x.at[q] = x.at[q] - factor * row.at[q];
 }
-
-// Those of the diagonal elements of a team's unknowns, of which `order` exist in all.
-template <int PITCH> INLINE Owned owned_inverses(const T (*rows)[PITCH], int shift, bool is_unit, int order) {
-  const T inverse = is_unit || MEMBER >= order ? from_parts(1, 0) : reciprocal(rows[MEMBER][shift + MEMBER]);
-  Owned inverses;
-#pragma unroll
-  for (int q = 0; q < OWNED; q++) inverses.at[q] = team_read(inverse, MY_FIRST + q);
-  return inverses;
-}
-
-constexpr int SLABS = sizeof(T) <= 8 ? 4 : 2, LENGTH = SLABS * SIDE, EACH = 2, VECTORS = EACH * TEAM;
-
-// Visits a thread's share of a slab of X, with its vector and unknown. Threads compute on one that `runs_down`, but touch
-// memory whichever way keeps neighbours together.
-template <class Visit> INLINE void each_element(Owned (&slab)[EACH], bool runs_down, Visit visit) {
-#pragma unroll
-  for (int e = 0; e < EACH; e++)
-#pragma unroll
-    for (int q = 0; q < OWNED; q++) visit(slab[e].at[q], e * TEAM + (runs_down ? MEMBER : MY_FIRST + q), runs_down ? MY_FIRST + q : MEMBER);
-}
-
-// Overwrites the `count` rows of X with X U⁻¹, for n <= LENGTH. A block keeps VECTORS of them in registers.
-KERNEL void __launch_bounds__(THREADS, 2) solve_many(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 count) {
-  __shared__ alignas(16) T rows[SIDE][LENGTH + PADDING];
-  __shared__ T known[2][OWNED][VECTORS];
-  static_assert(sizeof(rows) >= SIDE * (VECTORS + 1) * sizeof(T), "a slab of X is turned in the room of U");
-  const auto turning = (T(*)[VECTORS + 1]) rows;
-  const View upper{triangle, of_upper}, whole{b, of_x};
-  const i64 first_vector = (i64)blockIdx.x * VECTORS;
-  const int vectors = count - first_vector < VECTORS ? count - first_vector : VECTORS;
-  Owned x[SLABS][EACH];
-  const auto turn = [&](int slab, bool from_down) {
-    __syncthreads();
-    each_element(x[slab], from_down, [&](T &value, int v, int j) { turning[j][v] = value; });
-    __syncthreads();
-    each_element(x[slab], !from_down, [&](T &value, int v, int j) { value = turning[j][v]; });
-  };
-  let_next_kernel_start(), await_previous_kernel();
-#pragma unroll
-  for (int slab = 0; slab < SLABS; slab++)
-    each_element(x[slab], whole.runs_down(), [&](T &value, int v, int j) {
-      value = v < vectors && slab * SIDE + j < (int)n ? whole(first_vector + v, slab * SIDE + j) : T{};
-    });
-#pragma unroll
-  for (int slab = 0; slab < SLABS; slab++)
-    if (!whole.runs_down() && slab * SIDE < (int)n) turn(slab, false);
-#pragma unroll
-  for (int slab = 0; slab < SLABS; slab++) {
-    if (slab * SIDE >= (int)n) break;
-    __syncthreads();
-#pragma unroll
-    for (int later = slab; later < SLABS; later++)
-#pragma unroll
-      for (int q = 0; q < OWNED; q++) {
-        const int r = upper.runs_down() ? MEMBER : MY_FIRST + q, j = later * SIDE + (upper.runs_down() ? MY_FIRST + q : MEMBER);
-        rows[r][j] = j < (int)n && slab * SIDE + r <= j ? upper.value(slab * SIDE + r, j) : T{};
-      }
-    __syncthreads();
-    const Owned inverses = owned_inverses(rows, slab * SIDE, is_unit, (int)n - slab * SIDE);
-#pragma unroll 1
-    for (int team = 0; team < TEAMS; team++) {
-      if (team == MY_TEAM)
-#pragma unroll
-        for (int e = 0; e < EACH; e++) {
-          solve_owned(x[slab][e], [&](int q) { return owned_at(rows[MY_FIRST + q] + slab * SIDE + MY_FIRST); }, inverses);
-#pragma unroll
-          for (int q = 0; q < OWNED; q++) known[team % 2][q][e * TEAM + MEMBER] = x[slab][e].at[q];
-        }
-      __syncthreads();
-#pragma unroll
-      for (int q = 0; q < OWNED; q++)
-#pragma unroll
-        for (int later = slab; later < SLABS; later++)
-          if (later > slab || team < MY_TEAM)
-#pragma unroll
-            for (int e = 0; e < EACH; e++)
-              subtract_multiple(x[later][e], known[team % 2][q][e * TEAM + MEMBER], owned_at(rows[team * OWNED + q] + later * SIDE + MY_FIRST));
-    }
-    if (!whole.runs_down()) turn(slab, true);
-    each_element(x[slab], whole.runs_down(), [&](T &value, int v, int j) {
-      if (v < vectors && slab * SIDE + j < (int)n) whole(first_vector + v, slab * SIDE + j) = value;
-    });
-  }
-}
-
-// ---- Factorizations without pivoting, and small solves, as a graph of tasks on squares
 
 typedef T Square[SIDE][SIDE + PADDING];
 
@@ -305,23 +281,31 @@ struct System {
     }
   }
 
-  // Finishes an updated square, and leaves it in `columns`.
-  INLINE void solve(Owned own, u32 row, u32 column, Square &columns, Square &rows) const {
+  INLINE Owned diagonal_square(u32 column) const {
     if (threadIdx.x == 0) of_diagonal.wait(column, column + 1);
     __syncthreads();
-    upper.stage_rows(upper.fetch(column, column), rows);
+    return upper.fetch(column, column);
+  }
+
+  // Finishes an updated square, and leaves it in `columns`.
+  INLINE void solve(Owned own, const Owned &diagonal, u32 row, u32 column, Square &columns, Square &rows) const {
     __syncthreads();
-    const Owned inverses = owned_inverses(rows, 0, is_unit, x.cols - column * SIDE);
-    // A team's own rows of U are in registers before its turn comes.
-    Owned triangle[OWNED];
+    upper.stage_rows(diagonal, rows);
+    __syncthreads();
+    // A team's own part of U is in registers before its turn comes.
+    const T inverse = is_unit || column * SIDE + MEMBER >= x.cols ? from_parts(1, 0) : reciprocal(rows[MEMBER][MEMBER]);
+    Owned triangle[OWNED], inverses;
 #pragma unroll
-    for (int q = 0; q < OWNED; q++) triangle[q] = owned_at(rows[MY_FIRST + q] + MY_FIRST);
+    for (int q = 0; q < OWNED; q++) triangle[q] = owned_at(rows[MY_FIRST + q] + MY_FIRST), inverses.at[q] = team_read(inverse, MY_FIRST + q);
 #pragma unroll 1
     for (int first = 0; first < SIDE; first += OWNED) {
       if (first == MY_FIRST) {
-        solve_owned(own, [&](int q) { return triangle[q]; }, inverses);
 #pragma unroll
-        for (int q = 0; q < OWNED; q++) columns[first + q][MEMBER] = own.at[q];
+        for (int q = 0; q < OWNED; q++) {
+          columns[first + q][MEMBER] = own.at[q] = own.at[q] * inverses.at[q];
+#pragma unroll
+          for (int later = q + 1; later < OWNED; later++) own.at[later] = own.at[later] - own.at[q] * triangle[q].at[later];
+        }
       }
       __syncthreads();
       if (first < MY_FIRST)
@@ -415,7 +399,7 @@ template <bool IS_CHOLESKY> INLINE void factor(Sized a, double *signs, u64 offse
         mine.update(own, row, column, done, end, columns, rows);
         if (task == 0) mine.update(diagonal, k, k, done, end, columns, rows);
       }
-      mine.solve(own, row, column, columns, rows);
+      mine.solve(own, mine.diagonal_square(column), row, column, columns, rows);
     }
     if (task > 0) continue;
     if (k > 0) {
@@ -457,8 +441,9 @@ KERNEL void __launch_bounds__(THREADS, 2) solve_squares(T *triangle, Layout of_u
   for (u32 task; (task = next_task(signals, tasks + gridDim.x)) < tasks;) {
     const u32 row = task % down, column = task / down;
     Owned own = system.load(row, column, columns);
+    const Owned diagonal = system.diagonal_square(column);
     system.update(own, row, column, 0, column, columns, rows);
-    system.solve(own, row, column, columns, rows);
+    system.solve(own, diagonal, row, column, columns, rows);
   }
 }
 

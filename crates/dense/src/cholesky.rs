@@ -50,7 +50,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                     by_rows: lane.in_precision(by_rows, precision, is_plain, Scratch::ColumnHalves(slot))?,
                     by_columns: lane.in_precision(by_columns, precision, !is_plain, Scratch::RowHalves(slot))?,
                 };
-                pipeline.update_rest(a.cols, &k, a.cols.from(k.end), |lane, columns| update.apply(lane, columns))?;
+                pipeline.update_rest(a.cols.nb, &k, a.cols.from(k.end), |lane, columns| update.apply(lane, columns))?;
             }
             Ok(())
         })?;

@@ -1,13 +1,11 @@
 //! What the routines share on one rank.
 
-use std::ops::Range;
-
 use shakedown_backend::{Backend, Buffer, Event, Priority, Result, Stream};
 use shakedown_comm::{Comm, Router};
 use shakedown_report::Span;
 
 use crate::lane::{Lane, Scratch};
-use crate::{DenseKernels, Matrix};
+use crate::DenseKernels;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -80,12 +78,5 @@ impl<'a, B: Backend<Stream: DenseKernels>> Context<'a, B> {
         factor(&info).and_then(|()| self.sync())?;
         let mine = Some(self.urgent.download(&info)?[0]).filter(|&order| order > 0);
         self.comm().all_reduce(mine, |a, b| a.into_iter().chain(b).min())
-    }
-}
-
-impl<T> Matrix<T> {
-    /// The columns of each step of a factorization. A rank outside the grid has none.
-    pub(crate) fn panels(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + use<T> {
-        self.cols.tiles(0..self.grid.position().map_or(0, |_| self.rows.len.min(self.cols.len)))
     }
 }

@@ -44,8 +44,8 @@ impl<T: Scalar> HermitianUpdate<'_, T> {
         // Beyond this, cuBLAS's herk runs at three quarters of the speed of its gemm.
         let largest = if self.by_rows.has_halves() { crate::knob("K_HSQ", 2048) } else { crate::knob("K_HERK", 4096) };
         let (Self { c, factors: [alpha, beta], .. }, part) = (self, self.c.part(range.clone(), range.clone()));
-        let tiles = range.len().div_ceil(c.rows.nb);
-        let is_small = part.rows() <= largest || tiles == 1;
+        let tiles = c.rows.tiles(range.clone());
+        let is_small = part.rows() <= largest || tiles.len() == 1;
         if part.is_empty() {
             Ok(())
         } else if is_small && self.by_rows.has_halves() {
@@ -54,7 +54,7 @@ impl<T: Scalar> HermitianUpdate<'_, T> {
         } else if is_small && c.rows.mine(range.clone()).eq(c.cols.mine(range.clone())) {
             lane.herk(Uplo::Lower, *alpha, &self.by_rows.part(range), *beta, &part)
         } else {
-            let middle = range.start + tiles / 2 * c.rows.nb;
+            let middle = tiles.clone().nth(tiles.len() / 2).map_or(range.end, |tile| tile.start);
             self.rectangle(lane, middle..range.end, range.start..middle)?;
             self.triangle(lane, range.start..middle)?;
             self.triangle(lane, middle..range.end)

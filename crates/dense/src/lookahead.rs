@@ -6,7 +6,29 @@ use std::ops::Range;
 use shakedown_backend::{Backend, Event, Result, Stream};
 
 use crate::lane::Lane;
-use crate::{Axis, Context, DenseKernels};
+use crate::{Axis, Context, DenseKernels, Matrix};
+
+impl<T> Matrix<T> {
+    /// The columns of each step of a factorization. A rank outside the grid has none.
+    pub(crate) fn panels(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + use<T> {
+        self.cols.tiles(0..self.grid.position().map_or(0, |_| self.rows.len.min(self.cols.len)))
+    }
+
+    /// The same, each with the width of the next. A wide tile makes two panels where no large update would hide it: at the
+    /// start, and once each rank has few tiles left.
+    pub(crate) fn tapered_panels(&self, few: usize) -> Vec<(Range<usize>, usize)> {
+        const WIDE: usize = 768;
+        let (nb, grid) = (self.cols.nb, self.grid);
+        let is_exposed = |k: &Range<usize>| k.start == 0 || self.cols.len - k.start <= few * nb * grid.p.max(grid.q);
+        let split = |k: Range<usize>| {
+            let middle = if k.len() >= WIDE && few > 0 && is_exposed(&k) { k.start + (k.len() / 2).next_multiple_of(128) } else { k.end };
+            [k.start..middle, middle..k.end].into_iter().filter(|half| !half.is_empty())
+        };
+        let panels: Vec<_> = self.panels().flat_map(split).collect();
+        let next_widths = panels.iter().skip(1).map(Range::len).chain([0]);
+        panels.iter().cloned().zip(next_widths).collect()
+    }
+}
 
 /// Step k prepares a panel on the urgent lane, and then applies it on the bulk lane.
 ///
@@ -50,12 +72,12 @@ impl<B: Backend<Stream: DenseKernels>> Pipeline<'_, B> {
     /// Queues the update of `rest`, which lies next to the step's indices `k`. Those of the next panels go to the urgent lane.
     pub fn update_rest(
         &mut self,
-        axis: Axis,
+        next_width: usize,
         k: &Range<usize>,
         rest: Range<usize>,
         apply: impl Fn(&Lane<B>, Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let reach = rest.len().min(self.depth * axis.nb);
+        let reach = rest.len().min(self.depth * next_width);
         let (near, far) = match rest.start >= k.end {
             true => (rest.start..rest.start + reach, rest.start + reach..rest.end),
             false => (rest.end - reach..rest.end, rest.start..rest.end - reach),

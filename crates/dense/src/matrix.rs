@@ -58,6 +58,11 @@ impl<T: Scalar> Matrix<T> {
         (self.rows.len, self.cols.len)
     }
 
+    pub(crate) fn is_square_on_every_rank(&self) -> bool {
+        let (Self { rows, cols, grid, .. }, is_even) = (self, self.rows.len.is_multiple_of(self.rows.nb.saturating_mul(self.grid.p)));
+        rows.len == cols.len && grid.p == grid.q && (grid.p == 1 || is_even)
+    }
+
     /// This rank's part of some rows and columns.
     pub fn part(&self, rows: Range<usize>, cols: Range<usize>) -> MatrixView<T> {
         self.local.block(self.rows.local(rows), self.cols.local(cols))

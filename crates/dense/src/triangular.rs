@@ -66,7 +66,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             let subtract = |lane: &Lane<B>, rows: Range<usize>| {
                 lane.gemm(-T::one(), &column.part(rows.clone()), &x, T::one(), &b.part(rows, b.cols.all()))
             };
-            pipeline.update_rest(b.rows, &k, rest, subtract)?;
+            pipeline.update_rest(b.rows.nb, &k, rest, subtract)?;
         }
         self.urgent.wait_for(&self.bulk)
     }
@@ -101,7 +101,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             if lane.rank() == keeper {
                 lane.assign(&x, &kept)?;
             }
-            pipeline.update_rest(a.rows, &k, rest, |lane, rows| match a.cols.owns(k.start) {
+            pipeline.update_rest(a.rows.nb, &k, rest, |lane, rows| match a.cols.owns(k.start) {
                 true => lane.gemm(-T::one(), &a.part(rows.clone(), k.clone()), &x, T::one(), &sums.block(a.rows.local(rows), ..)),
                 false => Ok(()),
             })?;

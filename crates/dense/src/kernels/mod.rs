@@ -106,8 +106,11 @@ pub trait DenseKernels: Stream {
     /// y += Ax, or |A| x, for the Hermitian matrix of which `a`, which is no adjoint, stores one triangle. Each of x and y is
     /// some vectors that are dealt like its rows, and then as many that are dealt like its columns.
     fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, xy: [&Buffer<V>; 2]) -> Result<()>;
-    /// Copies rows between matrices of one orientation, which may be one matrix.
+    /// Copies rows between matrices of one orientation, which may be one matrix. A move that fills a row must then come
+    /// straight after the one that empties it, unless it opens a cycle.
     fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()>;
+    /// Overwrites a square matrix with its adjoint.
+    fn take_adjoint<T: Scalar>(&self, a: &MatrixView<T>) -> Result<()>;
 
     /// At least the lower triangle of AᴴA.
     fn gram<T: Scalar>(&self, a: &MatrixView<T>, gram: &MatrixView<T>) -> Result<()> {

@@ -34,7 +34,16 @@ impl<T> Lu<T> {
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// Overwrites A with U, and with L below the diagonal.
     pub fn getrf<T: Scalar>(&self, pivoting: Pivoting, a: &Matrix<T>) -> Outcome<Lu<T>> {
-        self.lu(pivoting, a, Precision::of::<T>())
+        // Swapping rows whose elements are scattered costs more than turning a large matrix over and back.
+        let is_worth_turning = a.rows.len >= crate::knob("K_TURN", 8192) && pivoting == Pivoting::Partial && !a.local.is_adjoint();
+        if !(is_worth_turning && a.is_square_on_every_rank()) {
+            return self.lu(pivoting, a, Precision::of::<T>());
+        }
+        let turn = || self.urgent.span("transpose", || self.urgent.take_adjoint(&a.local));
+        turn()?;
+        let by_rows = self.lu(pivoting, &Matrix { local: a.local.adjoint(), ..*a }, Precision::of::<T>())?;
+        turn().and_then(|()| self.sync())?;
+        Ok(by_rows.map(|factors| Lu { a: a.clone(), ..factors }))
     }
 
     /// Overwrites B with A⁻¹B.
@@ -55,7 +64,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         let (mut pipeline, urgent, is_plain) = (self.pipeline(a.cols), &self.urgent, !a.local.is_adjoint());
         let mut swaps = Swaps::new(self.backend(), a)?;
         let bad = self.first_bad_pivot(|info| {
-            for k in a.panels() {
+            for (k, next) in a.tapered_panels(crate::knob("K_TAPER", 8)) {
                 let (slot, how, below) = (pipeline.begin_step()?, Factoring::new(Method::Lu, k.start, info), a.rows.from(k.end));
                 // P A(k:, k) = L(k:, k) U(k, k)
                 let moves = match pivoting {
@@ -64,7 +73,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                 };
                 let l = urgent.share_column(a, a.rows.from(k.start), &k, Scratch::ColumnPanel(slot))?;
                 let l = urgent.in_precision(l, precision, is_plain, Scratch::ColumnHalves(slot))?;
-                pipeline.update_rest(a.cols, &k, a.cols.from(k.end), |lane, columns| {
+                pipeline.update_rest(next, &k, a.cols.from(k.end), |lane, columns| {
                     // The bulk of the update also takes the finished columns along.
                     let finished = if lane.id() == urgent.id() { 0..0 } else { 0..k.start };
                     for columns in [columns.clone(), finished] {

@@ -47,14 +47,24 @@ impl Swaps {
             self.pivots.extend(pivots);
             (first..).zip(pivots).for_each(|(row, &pivot)| self.origins.swap(row, pivot));
             let (mut within, mut outgoing, mut incoming) = ([Vec::new(), Vec::new()], BTreeMap::new(), BTreeMap::new());
-            for to in (first..self.pivots.len()).chain(pivots.iter().copied()) {
-                let (from, local) = (std::mem::replace(&mut self.origins[to], to), |row| axis.local_index(row) as u32);
-                match (axis.owns(from), axis.owns(to)) {
-                    _ if from == to => {}
-                    (true, true) => within.iter_mut().zip([from, to]).for_each(|(list, row)| list.push(local(row))),
-                    (true, false) => outgoing.entry(ranks[axis.owner(to)]).or_insert(Vec::new()).push(local(from)),
-                    (false, true) => incoming.entry(ranks[axis.owner(from)]).or_insert(Vec::new()).push(local(to)),
-                    (false, false) => {}
+            let mut moves = Vec::new();
+            for mut to in first..self.pivots.len() {
+                // Each cycle is followed to its end. What stays within a rank is then in chains, as the kernel needs it.
+                moves.clear();
+                while let Some(from) = Some(std::mem::replace(&mut self.origins[to], to)).filter(|&from| from != to) {
+                    moves.push((from, to));
+                    to = from;
+                }
+                let leaves_the_rank = moves.iter().position(|&(from, _)| !axis.owns(from));
+                moves.rotate_left(leaves_the_rank.unwrap_or(0));
+                for &(from, to) in &moves {
+                    let local = |row| axis.local_index(row) as u32;
+                    match (axis.owns(from), axis.owns(to)) {
+                        (true, true) => within.iter_mut().zip([from, to]).for_each(|(list, row)| list.push(local(row))),
+                        (true, false) => outgoing.entry(ranks[axis.owner(to)]).or_insert(Vec::new()).push((to, local(from))),
+                        (false, true) => incoming.entry(ranks[axis.owner(from)]).or_insert(Vec::new()).push((to, local(to))),
+                        (false, false) => {}
+                    }
                 }
             }
             let mut packed = Vec::new();
@@ -63,8 +73,9 @@ impl Swaps {
                 self.lists.slice(4 * first + packed.len() - list.len()..4 * first + packed.len())
             };
             let [sources, targets] = within.map(&mut place);
+            // Both ends list a parcel by where its rows are going.
             let [outgoing, incoming] =
-                [outgoing, incoming].map(|lists| lists.into_iter().map(|(peer, list)| (peer, place(list))).collect());
+                [outgoing, incoming].map(|lists| lists.into_iter().map(|(peer, list)| (peer, place(list.into_iter().sorted().map(|(_, row)| row).collect()))).collect());
             let room = self.lists.slice(4 * first..4 * first + packed.len());
             lane.copy(&Buffer::from(packed), &room)?;
             self.moves.push(Moves { sources, targets, outgoing, incoming });

@@ -81,7 +81,7 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
             self.context.upload_rows(axis, std::slice::from_ref(scales), &room).map(|()| room.buffer().clone())
         };
         let (row_scales, column_scales) = (upload(a.rows, &scaling.rows, 0)?, upload(a.cols, &scaling.columns, 1)?);
-        let by_rows = self.triangle.is_none() && crate::knob("K_BYROWS", 1) == 1;
+        let by_rows = self.triangle.is_none();
         let low = Matrix { grid: a.grid, rows: a.rows, cols: a.cols, local: lane.oriented(Scratch::Narrowed, (a.local.rows(), a.local.cols()), by_rows)? };
         let blocks: Vec<_> = match self.triangle {
             Some(_) => a.cols.mine(a.cols.all()).map(|k| (a.rows.from(k.start), k)).collect(),

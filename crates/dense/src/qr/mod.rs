@@ -46,7 +46,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             }
             [&v, &t].into_iter().try_for_each(|factor| lane.broadcast(factor, &a.row_group(k.start)))?;
             // A(k:, j) = (I - VTᴴVᴴ) A(k:, j)
-            pipeline.update_rest(a.cols, &k, a.cols.from(k.end), |lane, columns| {
+            pipeline.update_rest(a.cols.nb, &k, a.cols.from(k.end), |lane, columns| {
                 lane.reflect([&v, &t.adjoint()], &a.part(rows.clone(), columns), &a.column_group(k.start))
             })?;
             lane.assign(&t, &triangles.block(..k.len(), k))?;

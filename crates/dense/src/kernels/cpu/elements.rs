@@ -1,5 +1,6 @@
 //! Host loops that touch each element of a matrix once.
 
+use faer::MatMut;
 use itertools::Either;
 use rayon::prelude::*;
 use shakedown_backend::cpu::{GRAIN, vectorized};
@@ -77,6 +78,36 @@ pub fn combine<F: Scalar, T: Scalar>(from: &MatrixView<F>, to: &MatrixView<T>, h
             }
         }
     });
+}
+
+pub fn take_adjoint<T: Scalar>(mut a: MatMut<T>) {
+    if a.nrows() <= 1 {
+        return a.as_mut().col_iter_mut().for_each(|mut column| column[0] = column[0].conjugate());
+    }
+    let (half, is_large) = (a.nrows() / 2, a.nrows() * a.nrows() > GRAIN);
+    let (first, above, below, last) = a.split_at_mut(half, half);
+    swap_conjugates(below, above.transpose_mut());
+    both(is_large, || take_adjoint(first), || take_adjoint(last));
+}
+
+/// By halves, until both fit the cache whichever way they lie.
+fn swap_conjugates<'a, T: Scalar>(a: MatMut<'a, T>, b: MatMut<'a, T>) {
+    let (rows, cols) = a.shape();
+    if rows * cols <= 1024 {
+        return faer::zip!(a, b).for_each(|faer::unzip!(a, b)| (*a, *b) = (b.conjugate(), a.conjugate()));
+    }
+    let halves = |matrix| if rows > cols { MatMut::split_at_row_mut(matrix, rows / 2) } else { MatMut::split_at_col_mut(matrix, cols / 2) };
+    let (a, b) = (halves(a), halves(b));
+    both(rows * cols > GRAIN, || swap_conjugates(a.0, b.0), || swap_conjugates(a.1, b.1));
+}
+
+fn both(in_parallel: bool, first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
+    if in_parallel {
+        rayon::join(first, second);
+    } else {
+        first();
+        second();
+    }
 }
 
 pub fn move_rows<T: Scalar>(from: &Rows<T>, to: &Rows<T>) {

@@ -52,6 +52,11 @@ impl DenseKernels for CpuStream {
         self.launch(move || elements::move_rows(&from, &to))
     }
 
+    fn take_adjoint<T: Scalar>(&self, a: &MatrixView<T>) -> Result<()> {
+        let a = a.clone();
+        self.launch(move || elements::take_adjoint(a.write().as_mut()))
+    }
+
     /// By halves, since libraries are much better at products.
     fn solve_left<T: Scalar>(
         &self,

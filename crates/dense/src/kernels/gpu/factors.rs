@@ -81,6 +81,7 @@ pub fn solve<T: Scalar>(
     b: &MatrixView<T>,
 ) -> Result<()> {
     let (n, count, order) = (b.rows(), b.cols(), if size_of::<T>() <= 8 { 64 } else { 32 });
+    let length = if T::TYPE.is_complex() { 64 } else { 128 };
     assert_eq!((a.rows(), a.cols()), (n, n));
     if b.is_empty() {
         return Ok(());
@@ -96,18 +97,18 @@ pub fn solve<T: Scalar>(
         let (launch, (words, tag)) = (Launch::blocks(n.div_ceil(order), Launch::THREADS), signals.reserve(stream, 1)?);
         // SAFETY: the arguments are `solve_one`'s, it stays within both views, and the vector fits the signals.
         unsafe { stream.launch(kernel(c"solve_one")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, words, &tag]) }
-    } else if n > knob("K_SHORT", 64) && n <= 1024 && count <= knob("K_COUNT", 4096) && count * n * n <= 1 << knob("K_SQUARES", 30) {
+    } else if n > length * knob("K_SHORT", 1) && n <= 1024 && count <= knob("K_COUNT", 4096) && count * n * n <= 1 << knob("K_SQUARES", 30) {
         let (launch, (words, tag)) = (workers(stream, n.div_ceil(SIDE) * count.div_ceil(SIDE)), signals.reserve(stream, 1)?);
         // SAFETY: the arguments are `solve_squares`'s, it stays within both views, and each row of squares has a signal.
         unsafe {
             stream.launch(kernel(c"solve_squares")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, &count, words, &tag])
         }
-    } else if n <= 2 * order {
-        let launch = early(count.div_ceil(64));
+    } else if n <= length {
+        let launch = Launch { threads: 128, ..early(count.div_ceil(64)) };
         // SAFETY: the arguments are `solve_many`'s, the triangle fits its shared memory, and it stays within both views.
         unsafe { stream.launch(kernel(c"solve_many")?, launch, [a_data, &upper, &is_unit, &n, b_data, &x, &count]) }
     } else {
-        solve_by_halves(stream, signals, (uplo, diagonal), [a, b], 2 * order)
+        solve_by_halves(stream, signals, (uplo, diagonal), [a, b], length)
     }
 }
 

@@ -92,24 +92,34 @@ impl DenseKernels for GpuStream {
         assert!(count <= MOST_MOVES && (from.len(), source.cols(), source.is_adjoint()) == (count, cols, target.is_adjoint()));
         let (name, launch) = match target.is_adjoint() {
             _ if count == 0 => return Ok(()),
-            true => (c"move_by_rows", Launch { threads: 512, ..blocks(cols.div_ceil(32 / size_of::<T>()).min(1 << 20)) }),
-            false => (c"move_by_columns", blocks(cols)),
+            true => (c"move_whole_rows", blocks(cols.div_ceil(4 * Launch::THREADS) * count.div_ceil(8))),
+            false => (c"move_in_columns", blocks(cols)),
         };
-        let (kernel, read, written) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, strides(source), strides(target));
-        let (sources, targets) = (sources.as_ref(), targets.as_ref());
+        let (kernel, sources, targets) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, sources.as_ref(), targets.as_ref());
         // SAFETY: the arguments are those of both kernels, the rows fit their registers, and lists name only rows.
         unsafe {
             self.launch(
                 kernel,
                 launch,
-                [source.buffer(), &Value(read), &sources, target.buffer(), &Value(written), &targets, &count, &cols],
+                [source.buffer(), &source.stride(), target.buffer(), &target.stride(), &cols, &sources, &targets, &count],
             )
         }
     }
 
+    fn take_adjoint<T: Scalar>(&self, a: &MatrixView<T>) -> Result<()> {
+        assert_eq!(a.rows(), a.cols());
+        let (kernel, down) = (self.gpu().kernel(&ELEMENTS, c"take_adjoint", T::TYPE)?, a.rows().div_ceil(32));
+        // SAFETY: the arguments are `take_adjoint`'s, and it stays within the view.
+        unsafe { self.launch(kernel, blocks((down + 1) * down.div_ceil(2)), [a.buffer(), &a.stride(), &a.rows()]) }
+    }
+
     /// cuBLAS's herk does not share a long sum among its blocks, as its gemm does.
     fn gram<T: Scalar>(&self, a: &MatrixView<T>, gram: &MatrixView<T>) -> Result<()> {
-        self.gemm(T::one(), &a.adjoint(), a, T::zero(), gram)
+        // A large one is worth leaving a quarter out of.
+        let half = if a.cols() >= 768 { a.cols() / 2 } else { 0 };
+        let (left, right) = (a.block(.., ..half), a.block(.., half..));
+        self.gemm(T::one(), &a.adjoint(), &left, T::zero(), &gram.block(.., ..half))?;
+        self.gemm(T::one(), &right.adjoint(), &right, T::zero(), &gram.block(half.., half..))
     }
 
     fn solve_left<T: Scalar>(
@@ -158,6 +168,6 @@ impl DenseKernels for GpuStream {
         let (c, parts) = (c.stored(), size_of::<T>() / size_of::<f32>());
         let real = MatrixView::new(&c.buffer().cast::<f32>(), parts * c.rows(), c.cols(), parts * c.stride());
         let factors = [(alpha / (Halves::SCALE * Halves::SCALE)) as f32, beta as f32];
-        self.half_gemm(factors, [&first.values, &second.values], &real, crate::knob("K_SPARE", 0))
+        self.half_gemm(factors, [&first.values, &second.values], &real, if first.is_split { crate::knob("K_SPARE", 32) } else { 0 })
     }
 }
