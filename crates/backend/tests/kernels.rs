@@ -9,15 +9,16 @@ use shakedown_backend::gpu::{Compiler, Library, Source};
 
 fn every_source() -> Vec<Source> {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().read_dir().unwrap();
-    let files = crates
-        .flat_map(|folder| folder.unwrap().path().join("kernels").read_dir())
-        .flatten()
-        .map(|file| file.unwrap().path());
-    let read = |path: std::path::PathBuf| Source {
-        text: std::fs::read_to_string(&path).unwrap().leak(),
-        name: path.display().to_string().leak(),
+    let folders = crates.flat_map(|folder| folder.unwrap().path().join("kernels").read_dir());
+    let sources_in = |folder: std::fs::ReadDir| {
+        let paths = folder.map(|file| file.unwrap().path()).filter(|path| !path.ends_with("prelude.cu"));
+        let (shared, kernels): (Vec<_>, Vec<_>) = paths.partition(|path| path.extension().unwrap() == "cuh");
+        kernels.into_iter().map(move |path| Source {
+            text: shared.iter().chain([&path]).map(|path| std::fs::read_to_string(path).unwrap()).join("").leak(),
+            name: path.display().to_string().leak(),
+        })
     };
-    files.filter(|path| !path.ends_with("prelude.cu")).map(read).collect()
+    folders.flat_map(sources_in).collect()
 }
 
 fn library(variable: &str) -> Library {
@@ -53,7 +54,8 @@ fn with_hiprtc() {
     );
 }
 
-/// Compiling cannot show that a kernel is right on 64-wide wavefronts. Not using warps at all does.
+/// Compiling cannot show that a kernel is right on 64-wide wavefronts. Using warps only through the prelude's
+/// teams does.
 #[test]
 #[ignore = "needs the source tree"]
 fn no_kernel_depends_on_the_width_of_a_warp() {

@@ -123,7 +123,8 @@ impl Case {
             }
             Family::Lu => {
                 let most = box_ / 2.0 - cube / 6.0;
-                let factoring = (most + (tall - thin) * thin / 2.0 + 2.0 * thin / 3.0, most - tall * thin / 2.0 + thin / 6.0);
+                let factoring =
+                    (most + (tall - thin) * thin / 2.0 + 2.0 * thin / 3.0, most - tall * thin / 2.0 + thin / 6.0);
                 (factoring.0 + r * n * n, factoring.1 + r * n * (n - 1.0))
             }
             Family::Qr => {
@@ -143,10 +144,18 @@ impl Case {
 
     /// Larger tiles make faster updates but longer panels, which a large matrix has the work to hide.
     fn default_nb(&self, backend: BackendKind, local_order: usize) -> usize {
-        match (backend, local_order) {
-            (BackendKind::Cpu, ..1000) => 128,
-            (BackendKind::Cpu, _) | (_, ..3000) => 256,
-            (_, ..12_000) => 512,
+        let (routine, family) = (self.routine, self.routine.family());
+        match local_order {
+            ..1000 if backend == BackendKind::Cpu => 128,
+            _ if backend == BackendKind::Cpu => 256,
+            ..3000 => 256,
+            _ if family == Family::Lu && routine.is_mixed() => 512,
+            // Pivoting takes as long for each column in any panel, and the last panels are split.
+            _ if family == Family::Lu && !routine.is_nopiv() => 1024,
+            ..6000 if routine.is_nopiv() && self.scalar.is_double() => 256,
+            6000.. if routine.is_mixed() => 1024,
+            12_000.. if family == Family::Qr => 768,
+            ..12_000 => 512,
             _ => 1024,
         }
     }

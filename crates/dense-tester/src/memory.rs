@@ -13,11 +13,13 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
         let (rows, cols) = grid.axes(size, setup.nb);
         (rows.local_len() as f64, cols.local_len() as f64)
     };
-    let (family, bytes, longest) = (case.routine.family(), case.scalar.bytes() as f64, case.sizes.into_iter().max().unwrap_or(0));
+    let (family, bytes, longest) =
+        (case.routine.family(), case.scalar.bytes() as f64, case.sizes.into_iter().max().unwrap_or(0));
     let (mut held, mut making, mut host, mut edges) = (0.0, 0f64, 0.0, 0f64);
     for (operand, sizes) in case.operands() {
         let (source, (rows, cols)) = (&case.sources[operand], case.shape(sizes));
-        let room = if family == Family::Qr && operand == 1 { (case.sizes[0].max(case.sizes[1]), cols) } else { (rows, cols) };
+        let room =
+            if family == Family::Qr && operand == 1 { (case.sizes[0].max(case.sizes[1]), cols) } else { (rows, cols) };
         let ((height, width), (kept, peak)) = (local(room), source.kind().map_or((1, 1), |kind| kind.copies()));
         // A mixed solver has A again in single precision, and X beside B. The check of a wide system copies X.
         let more = match operand {
@@ -27,12 +29,19 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
         };
         held += height * width * (1.0 + kept as f64 + more);
         (making, edges) = (making.max(height * width * peak as f64), edges.max(height + width));
-        host += if case.origin != Origin::Device && setup.backend != BackendKind::Cpu { 2.0 * height * width * bytes } else { 0.0 };
-        host += source.file().map_or(0.0, |file| (file.shape().nonzeros / ranks) as f64 * (32.0 + 3.0 * bytes) + height * width * bytes);
+        host += if case.origin != Origin::Device && setup.backend != BackendKind::Cpu {
+            2.0 * height * width * bytes
+        } else {
+            0.0
+        };
+        host += source
+            .file()
+            .map_or(0.0, |file| (file.shape().nonzeros / ranks) as f64 * (32.0 + 3.0 * bytes) + height * width * bytes);
     }
     // Panels for each step in flight, one that is gathered, and QR's triangles.
     let has_panels = grid.ranks() > 1 || matches!(family, Family::Qr) || case.routine.is_mixed();
-    let (width, depth) = (setup.nb.min(case.sizes[1].max(case.sizes[2])) as f64, case.options.lookahead.min(longest / setup.nb));
+    let (width, depth) =
+        (setup.nb.min(case.sizes[1].max(case.sizes[2])) as f64, case.options.lookahead.min(longest / setup.nb));
     let workspace = if has_panels { width * (edges * (depth + 3) as f64 + longest as f64) } else { 0.0 };
     // The check keeps a few blocks of vectors, and refinement the bases of a few right-hand sides.
     let vectors = if case.routine.is_mixed() { (case.sizes[3].min(32) * 70) as f64 * bytes } else { 0.0 };
@@ -44,7 +53,10 @@ fn shortage<B: Backend>(job: &Job<B>, case: &Case) -> Result<Option<Error>> {
     let (setup, ranks) = (case.setup(job.backend.kind(), job.comm()), job.comm().size());
     let ours = need_on(case, &setup, setup.grid, ranks);
     let theirs = if job.flags().reference { need_on(case, &setup, setup.lead_alone, ranks) } else { ours };
-    match job.require_memory(&case.to_string(), Memory { device: ours.device.max(theirs.device), host: ours.host.max(theirs.host) }) {
+    match job.require_memory(
+        &case.to_string(),
+        Memory { device: ours.device.max(theirs.device), host: ours.host.max(theirs.host) },
+    ) {
         Ok(()) => Ok(None),
         Err(error) if job.comm().is_common_error(&error) => Ok(Some(error)),
         Err(error) => Err(error),
@@ -54,7 +66,9 @@ fn shortage<B: Backend>(job: &Job<B>, case: &Case) -> Result<Option<Error>> {
 /// Called by every rank: the reason to skip a case, with the largest of its shape that would fit.
 pub fn refusal<B: Backend>(job: &Job<B>, case: &Case) -> Result<Option<Error>> {
     let Some(error) = shortage(job, case)? else { return Ok(None) };
-    let dims = [(Parameter::M, 0), (Parameter::N, 1), (Parameter::K, 2)].into_iter().filter(|(size, _)| case.routine.has(*size));
+    let dims = [(Parameter::M, 0), (Parameter::N, 1), (Parameter::K, 2)]
+        .into_iter()
+        .filter(|(size, _)| case.routine.has(*size));
     let longest = dims.map(|(_, i)| case.sizes[i]).max().unwrap_or(0).max(1);
     let shrunk = |to: usize| {
         let [m, n, k, nrhs] = case.sizes;

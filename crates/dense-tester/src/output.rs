@@ -51,11 +51,20 @@ impl Output {
     }
 
     /// Called by every rank. There is no outcome for a case that was skipped.
-    pub fn report<B: Backend>(&mut self, job: &Job<B>, case: &Case, setup: &Setup, outcome: Option<&Outcome>) -> Result<Status> {
-        let (ours, reference) = (outcome.map(|outcome| &outcome.ours), outcome.and_then(|outcome| outcome.reference.as_ref()));
+    pub fn report<B: Backend>(
+        &mut self,
+        job: &Job<B>,
+        case: &Case,
+        setup: &Setup,
+        outcome: Option<&Outcome>,
+    ) -> Result<Status> {
+        let (ours, reference) =
+            (outcome.map(|outcome| &outcome.ours), outcome.and_then(|outcome| outcome.reference.as_ref()));
         let mut status = ours.map_or(Status::Skipped, |run| run.status);
         // A vendor's solver need not notice that a matrix has no answer.
-        if let Some((name, _)) = reference.filter(|(_, run)| run.status == Status::Fail && ours.is_some_and(|ours| ours.unsolved.is_none())) {
+        if let Some((name, _)) =
+            reference.filter(|(_, run)| run.status == Status::Fail && ours.is_some_and(|ours| ours.unsolved.is_none()))
+        {
             job.warn(format!("{name}'s result for {case} fails the check"));
             status = Status::Fail;
         }
@@ -77,7 +86,11 @@ impl Output {
         for (operand, _) in case.operands() {
             let source = &case.sources[operand];
             record = record.with(["matrix", "matrix_b", "matrix_c"][operand], source.to_string());
-            record = if source.kind().is_some_and(|kind| kind.has_spectrum()) { record.with("cond", case.cond()) } else { record };
+            record = if source.kind().is_some_and(|kind| kind.has_spectrum()) {
+                record.with("cond", case.cond())
+            } else {
+                record
+            };
         }
         record = record.with("grid", format!("{}x{}", setup.grid.p, setup.grid.q));
         if let Some(run) = ours {
@@ -116,12 +129,17 @@ impl Output {
         };
         match parameter {
             Parameter::Type => Cell("type", 0, "", Value::word(case.scalar)),
-            Parameter::Origin => Cell("origin", 0, "origin", Value::word(if on_gpu { case.origin.word() } else { "h" })),
+            Parameter::Origin => {
+                Cell("origin", 0, "origin", Value::word(if on_gpu { case.origin.word() } else { "h" }))
+            }
             Parameter::Target => Cell("target", 0, "", Value::word(if on_gpu { "dev" } else { "host" })),
             Parameter::GridOrder => Cell("gO", 0, "grid_order", Value::word(case.grid_order.word())),
-            Parameter::MethodLu => {
-                Cell("lu", 5, "", Value::word(if case.routine.is_nopiv() { Pivoting::None } else { Pivoting::Partial }.word()))
-            }
+            Parameter::MethodLu => Cell(
+                "lu",
+                5,
+                "",
+                Value::word(if case.routine.is_nopiv() { Pivoting::None } else { Pivoting::Partial }.word()),
+            ),
             Parameter::MatrixA => Cell("A", 2, "", self.matrix_number(case, 0)),
             Parameter::MatrixB => Cell("B", 2, "", self.matrix_number(case, 1)),
             Parameter::MatrixC => Cell("C", 2, "", self.matrix_number(case, 2)),
@@ -172,7 +190,12 @@ impl Output {
         let reference = outcome.and_then(|outcome| outcome.reference.as_ref()).map(|(_, run)| run);
         for (run, time, rate) in [(ours, "time (s)", "gflop/s"), (reference, "ref time (s)", "ref gflop/s")] {
             cells.push(Cell(time, 9, "", Value::Word(run.map(|run| format!("{:.5}", run.timing.seconds)))));
-            cells.push(Cell(rate, 10, "", Value::Word(run.map(|run| format!("{:.3}", run.timing.giga_rate(case.flops()))))));
+            cells.push(Cell(
+                rate,
+                10,
+                "",
+                Value::Word(run.map(|run| format!("{:.3}", run.timing.giga_rate(case.flops())))),
+            ));
         }
         cells.push(Cell("status", 0, "", Value::word(status)));
         cells

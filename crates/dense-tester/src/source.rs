@@ -46,9 +46,10 @@ impl Source {
     fn open(name: &Path) -> Result<Self> {
         match name.to_string_lossy().parse() {
             Ok(kind) => Ok(Self::Kind(kind)),
-            Err(why) if !name.exists() => {
-                Err(Error::input(format!("the matrix {} is not a file, nor a kind that we have: {why}", name.display())))
-            }
+            Err(why) if !name.exists() => Err(Error::input(format!(
+                "the matrix {} is not a file, nor a kind that we have: {why}",
+                name.display()
+            ))),
             Err(_) => Ok(Self::File(name.into(), MarketFile::open(name)?.into())),
         }
     }
@@ -62,12 +63,17 @@ impl Source {
     }
 
     /// Called by every rank. Each reads a share of a file, and sends the entries to their owners.
-    pub fn input<B: Backend<Stream: DenseKernels>, T: Scalar>(&self, context: &Context<B>, wanted: Wanted) -> Result<Input<T>> {
+    pub fn input<B: Backend<Stream: DenseKernels>, T: Scalar>(
+        &self,
+        context: &Context<B>,
+        wanted: Wanted,
+    ) -> Result<Input<T>> {
         let (file, comm) = match self {
             Self::Kind(kind) => return context.test_matrix(*kind, wanted),
             Self::File(_, file) => (file, context.comm()),
         };
-        let (OwnRows { partition, rows }, a) = (file.read_rows::<T>(comm)?, context.matrix(wanted.grid, wanted.size, wanted.nb)?);
+        let (OwnRows { partition, rows }, a) =
+            (file.read_rows::<T>(comm)?, context.matrix(wanted.grid, wanted.size, wanted.nb)?);
         let mut parcels = BTreeMap::<_, Vec<_>>::new();
         for (i, span) in partition.of(comm.rank()).zip(rows.starts.windows(2)) {
             for (&j, &value) in rows.columns[span[0]..span[1]].iter().zip(&rows.values[span[0]..]) {

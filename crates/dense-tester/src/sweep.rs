@@ -16,7 +16,8 @@ use crate::routine::{Family, Parameter, Routine};
 use crate::source::Source;
 
 /// Ragged tiles on every rank, in a square, a tall and a wide matrix.
-const QUICK_DIMS: [Dim; 3] = [Dim { m: 1000, n: 1000, k: 1000 }, Dim { m: 900, n: 500, k: 300 }, Dim { m: 500, n: 900, k: 300 }];
+const QUICK_DIMS: [Dim; 3] =
+    [Dim { m: 1000, n: 1000, k: 1000 }, Dim { m: 900, n: 500, k: 300 }, Dim { m: 500, n: 900, k: 300 }];
 
 pub struct Plan {
     pub cases: Vec<Case>,
@@ -32,7 +33,13 @@ struct Product<'a> {
 
 impl Product<'_> {
     /// Replaces each case with one for each value, unless the routine lacks the parameter.
-    fn vary<V: Clone>(&mut self, flag: &'static str, parameter: Parameter, values: &[V], set: impl Fn(&mut Case, V)) -> Result<()> {
+    fn vary<V: Clone>(
+        &mut self,
+        flag: &'static str,
+        parameter: Parameter,
+        values: &[V],
+        set: impl Fn(&mut Case, V),
+    ) -> Result<()> {
         let applies = self.routine.has(parameter);
         self.flags.extend((!values.is_empty()).then_some((flag, applies)));
         if values.is_empty() || !applies {
@@ -50,7 +57,13 @@ impl Product<'_> {
     }
 
     /// Like [`Self::vary`], but only for the cases that it `concerns`.
-    fn vary_some<V: Clone>(&mut self, flag: &'static str, concerns: impl Fn(&Case) -> bool, values: &[V], set: impl Fn(&mut Case, V)) -> Result<()> {
+    fn vary_some<V: Clone>(
+        &mut self,
+        flag: &'static str,
+        concerns: impl Fn(&Case) -> bool,
+        values: &[V],
+        set: impl Fn(&mut Case, V),
+    ) -> Result<()> {
         let (mut all, mut applies) = (Vec::new(), false);
         for case in std::mem::take(&mut self.cases) {
             let (is_concerned, mut flags) = (concerns(&case), Vec::new());
@@ -119,7 +132,8 @@ impl DenseTester {
     }
 
     pub fn sweep_plan(&self, common: &Common) -> Result<Plan> {
-        let open = |values: &Vec<PathBuf>| values.iter().map(|value| Source::open_all(value)).flatten_ok().try_collect();
+        let open =
+            |values: &Vec<PathBuf>| values.iter().map(|value| Source::open_all(value)).flatten_ok().try_collect();
         let sources: [Vec<Source>; 3] = [open(&self.matrix)?, open(&self.matrix_b)?, open(&self.matrix_c)?];
         let (mut cases, mut flags) = (Vec::new(), Vec::new());
         for routine in self.routines()? {
@@ -133,12 +147,20 @@ impl DenseTester {
             }
         }
         if self.write_x.is_some() && !(cases.len() == 1 && cases[0].routine.solves()) {
-            return Err(Error::input(format!("--write-x needs one case of a solver, but this run has {}", self.summary(&cases)?)));
+            return Err(Error::input(format!(
+                "--write-x needs one case of a solver, but this run has {}",
+                self.summary(&cases)?
+            )));
         }
-        let files = sources.iter().flatten().map(|source| if let Source::File(path, _) = source { Some(path) } else { None });
-        common.check_outputs(&files.collect_vec(), &self.write_x.iter().map(|path| ("--write-x", path)).collect_vec())?;
+        let files =
+            sources.iter().flatten().map(|source| if let Source::File(path, _) = source { Some(path) } else { None });
+        common
+            .check_outputs(&files.collect_vec(), &self.write_x.iter().map(|path| ("--write-x", path)).collect_vec())?;
         let idle = flags.iter().map(|(flag, _)| flag).unique().filter(|flag| !flags.contains(&(flag, true)));
-        Ok(Plan { cases, warnings: idle.map(|flag| format!("--{flag} has no effect on this routine and these matrices")).collect() })
+        Ok(Plan {
+            cases,
+            warnings: idle.map(|flag| format!("--{flag} has no effect on this routine and these matrices")).collect(),
+        })
     }
 
     pub fn summary(&self, cases: &[Case]) -> Result<String> {
@@ -153,7 +175,9 @@ impl DenseTester {
         all.vary("method-lu", P::MethodLu, self.method_lu.get(..1).unwrap_or_default(), |_, _| ())?;
         all.vary("origin", P::Origin, &self.origin, |case, origin| case.origin = origin)?;
         all.vary("grid-order", P::GridOrder, &self.grid_order, |case, order| case.grid_order = order)?;
-        for (i, (flag, parameter)) in [("matrix", P::MatrixA), ("matrixB", P::MatrixB), ("matrixC", P::MatrixC)].into_iter().enumerate() {
+        for (i, (flag, parameter)) in
+            [("matrix", P::MatrixA), ("matrixB", P::MatrixB), ("matrixC", P::MatrixC)].into_iter().enumerate()
+        {
             all.vary(flag, parameter, &sources[i], |case, source| case.sources[i] = source)?;
         }
         let has_spectrum = |case: &Case| case.sources.iter().flat_map(Source::kind).any(Kind::has_spectrum);
@@ -174,7 +198,12 @@ impl DenseTester {
         };
         all.vary_some("dim", has_open_dim, &dims, |case, Dim { m, n, k }| case.sizes[..3].copy_from_slice(&[m, n, k]))?;
         all.flags.retain(|(flag, _)| *flag != "dim" || !self.dim.is_empty());
-        all.vary_some("nrhs", |case| is_open(case, Size::Nrhs), &flatten(&self.nrhs), |case, nrhs| case.sizes[3] = nrhs)?;
+        all.vary_some(
+            "nrhs",
+            |case| is_open(case, Size::Nrhs),
+            &flatten(&self.nrhs),
+            |case, nrhs| case.sizes[3] = nrhs,
+        )?;
         all.cases.iter_mut().try_for_each(settle_sizes)?;
 
         all.vary("alpha", P::Alpha, &self.alpha, |case, alpha| case.factors[0] = alpha)?;
@@ -207,8 +236,14 @@ fn file_sizes(case: &Case) -> impl Iterator<Item = (Size, usize, &Source)> {
 /// Takes sizes from the files, and checks that the inputs suit the routine and each other.
 fn settle_sizes(case: &mut Case) -> Result<()> {
     let (routine, given) = (case.routine, file_sizes(case).collect_vec());
-    let describe = |source: &Source| source.file().map(|file| file.shape()).map_or(String::new(), |shape| format!("{source} is {} x {}", shape.rows, shape.columns));
-    if let Some([(.., first), (.., second)]) = given.iter().array_combinations().find(|[a, b]| a.0 == b.0 && a.1 != b.1) {
+    let describe = |source: &Source| {
+        source
+            .file()
+            .map(|file| file.shape())
+            .map_or(String::new(), |shape| format!("{source} is {} x {}", shape.rows, shape.columns))
+    };
+    if let Some([(.., first), (.., second)]) = given.iter().array_combinations().find(|[a, b]| a.0 == b.0 && a.1 != b.1)
+    {
         return Err(Error::input(match std::ptr::eq(*first, *second) {
             true => format!("{}, but {routine} needs a square matrix", describe(first)),
             false => format!("{} and {}, which do not fit together in {routine}", describe(first), describe(second)),

@@ -12,7 +12,8 @@ pub trait Word: Copy + PartialEq + 'static {
     const SPELLINGS: &[(&[&str], Self)];
 
     fn parse(text: &str) -> Result<Self, String> {
-        let found = Self::SPELLINGS.iter().find(|(words, _)| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim())));
+        let found =
+            Self::SPELLINGS.iter().find(|(words, _)| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim())));
         let names = || Self::SPELLINGS.iter().map(|(words, _)| words[0]).join(" or ");
         found.map(|(_, choice)| *choice).ok_or_else(|| format!("expected {}", names()))
     }

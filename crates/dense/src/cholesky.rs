@@ -75,7 +75,11 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         lane.span("panel", || match precision.has_halves() {
             true => {
                 let inverse = if a.rows.owns(k.start) { self.factor_and_invert(&tile, how)? } else { tile.stored() };
-                self.times_square(&below, &lane.share(&inverse, (width, width), &column, Scratch::Square(0))?, precision)
+                self.times_square(
+                    &below,
+                    &lane.share(&inverse, (width, width), &column, Scratch::Square(0))?,
+                    precision,
+                )
             }
             false => {
                 a.rows.owns(k.start).then(|| lane.factor(&tile, how)).transpose()?;
@@ -93,7 +97,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         let (top, inverse) = (stacked.block(..width, ..), stacked.block(width.., ..));
         lane.assign(tile, &top)?;
         lane.set(&inverse, Part::All, [T::zero(), T::one()])?;
-        lane.span("invert", || lane.factor(&stacked, how))?;
+        lane.factor(&stacked, how)?;
         lane.assign(&top, tile).map(|()| inverse)
     }
 

@@ -4,8 +4,8 @@ use shakedown_backend::{Backend, Buffer, Event, Priority, Result, Stream};
 use shakedown_comm::{Comm, Router};
 use shakedown_report::Span;
 
-use crate::lane::{Lane, Scratch};
 use crate::DenseKernels;
+use crate::lane::{Lane, Scratch};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

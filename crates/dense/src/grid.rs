@@ -94,7 +94,10 @@ impl Axis {
     }
 
     /// `range`, cut where tiles meet.
-    pub fn tiles(self, range: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + Clone {
+    pub fn tiles(
+        self,
+        range: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + Clone {
         let numbers = if range.is_empty() { 0..0 } else { range.start / self.nb..range.end.div_ceil(self.nb) };
         numbers.map(move |tile| range.start.max(tile * self.nb)..range.end.min((tile + 1) * self.nb))
     }

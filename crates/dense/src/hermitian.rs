@@ -41,8 +41,8 @@ impl<T: Scalar> HermitianUpdate<'_, T> {
 
     /// A rank's part of a triangle is a staircase, which is halved until its pieces are rectangles or small triangles.
     fn triangle<B: Backend<Stream: DenseKernels>>(&self, lane: &Lane<B>, range: Range<usize>) -> Result<()> {
-        // Beyond this, cuBLAS's herk runs at three quarters of the speed of its gemm.
-        let largest = if self.by_rows.has_halves() { crate::knob("K_HSQ", 2048) } else { crate::knob("K_HERK", 4096) };
+        // A larger triangle is slower by cuBLAS's herk, or wastes too much as a square.
+        let largest = if self.by_rows.has_halves() { 2048 } else { 4096 };
         let (Self { c, factors: [alpha, beta], .. }, part) = (self, self.c.part(range.clone(), range.clone()));
         let tiles = c.rows.tiles(range.clone());
         let is_small = part.rows() <= largest || tiles.len() == 1;

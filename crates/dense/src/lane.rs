@@ -80,7 +80,11 @@ impl<'a, B: Backend<Stream: DenseKernels>> Lane<'a, B> {
             // Peers may keep an outgrown buffer mapped, so there must be few of them.
             let room = bytes.max(held.unwrap_or(0) * 3 / 2).max(1);
             workspace.remove(&purpose);
-            let buffer = if purpose == Scratch::Pinned { self.backend.alloc_pinned(room) } else { alloc_for_peers::<u8>(&self.backend, room) };
+            let buffer = if purpose == Scratch::Pinned {
+                self.backend.alloc_pinned(room)
+            } else {
+                alloc_for_peers::<u8>(&self.backend, room)
+            };
             workspace.insert(purpose, buffer?.allocation().0);
         }
         Ok(workspace[&purpose].slice(..bytes).cast())

@@ -42,8 +42,3 @@ pub use mixed::{MixedOptions, Refinement};
 pub use outcome::{Outcome, Unsolved};
 pub use panel::Precision;
 pub use qr::Qr;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    static KNOBS: std::sync::LazyLock<std::collections::HashMap<String, String>> = std::sync::LazyLock::new(|| std::env::vars().filter(|v| v.0.starts_with("K_")).collect());
-    KNOBS.get(name).map_or(default, |v| v.parse().unwrap())
-}

@@ -16,12 +16,14 @@ impl<T> Matrix<T> {
 
     /// The same, each with the width of the next. A wide tile makes two panels where no large update would hide it: at the
     /// start, and once each rank has few tiles left.
-    pub(crate) fn tapered_panels(&self, few: usize) -> Vec<(Range<usize>, usize)> {
+    pub(crate) fn tapered_panels(&self) -> Vec<(Range<usize>, usize)> {
         const WIDE: usize = 768;
+        const FEW: usize = 8;
         let (nb, grid) = (self.cols.nb, self.grid);
-        let is_exposed = |k: &Range<usize>| k.start == 0 || self.cols.len - k.start <= few * nb * grid.p.max(grid.q);
+        let is_exposed = |k: &Range<usize>| k.start == 0 || self.cols.len - k.start <= FEW * nb * grid.p.max(grid.q);
         let split = |k: Range<usize>| {
-            let middle = if k.len() >= WIDE && few > 0 && is_exposed(&k) { k.start + (k.len() / 2).next_multiple_of(128) } else { k.end };
+            let middle =
+                if k.len() >= WIDE && is_exposed(&k) { k.start + (k.len() / 2).next_multiple_of(128) } else { k.end };
             [k.start..middle, middle..k.end].into_iter().filter(|half| !half.is_empty())
         };
         let panels: Vec<_> = self.panels().flat_map(split).collect();

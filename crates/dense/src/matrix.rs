@@ -59,7 +59,8 @@ impl<T: Scalar> Matrix<T> {
     }
 
     pub(crate) fn is_square_on_every_rank(&self) -> bool {
-        let (Self { rows, cols, grid, .. }, is_even) = (self, self.rows.len.is_multiple_of(self.rows.nb.saturating_mul(self.grid.p)));
+        let (Self { rows, cols, grid, .. }, is_even) =
+            (self, self.rows.len.is_multiple_of(self.rows.nb.saturating_mul(self.grid.p)));
         rows.len == cols.len && grid.p == grid.q && (grid.p == 1 || is_even)
     }
 

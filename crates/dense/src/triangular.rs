@@ -38,7 +38,12 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// Queues B = A⁻¹B. Later work on the urgent lane comes after it.
-    pub(crate) fn solve_triangular<T: Scalar>(&self, form: (Uplo, Diagonal), a: &Matrix<T>, b: &Matrix<T>) -> Result<()> {
+    pub(crate) fn solve_triangular<T: Scalar>(
+        &self,
+        form: (Uplo, Diagonal),
+        a: &Matrix<T>,
+        b: &Matrix<T>,
+    ) -> Result<()> {
         assert_eq!((a.rows.len, a.cols.len, a.rows.nb), (b.rows.len, b.rows.len, b.rows.nb), "trsm sizes");
         match a.grid.ranks() {
             _ if b.cols.len == 0 || a.grid.position().is_none() => Ok(()),
@@ -102,7 +107,13 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                 lane.assign(&x, &kept)?;
             }
             pipeline.update_rest(a.rows.nb, &k, rest, |lane, rows| match a.cols.owns(k.start) {
-                true => lane.gemm(-T::one(), &a.part(rows.clone(), k.clone()), &x, T::one(), &sums.block(a.rows.local(rows), ..)),
+                true => lane.gemm(
+                    -T::one(),
+                    &a.part(rows.clone(), k.clone()),
+                    &x,
+                    T::one(),
+                    &sums.block(a.rows.local(rows), ..),
+                ),
                 false => Ok(()),
             })?;
         }

@@ -55,7 +55,12 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// Overwrites some columns of a matrix.
-    pub(crate) fn scatter<W: Scalar, T: Scalar>(&self, whole: &[Vec<W>], a: &Matrix<T>, columns: Range<usize>) -> Result<()> {
+    pub(crate) fn scatter<W: Scalar, T: Scalar>(
+        &self,
+        whole: &[Vec<W>],
+        a: &Matrix<T>,
+        columns: Range<usize>,
+    ) -> Result<()> {
         for tile in a.cols.mine(columns.clone()) {
             let sources = &whole[tile.start - columns.start..tile.end - columns.start];
             self.upload_rows(a.rows, sources, &a.part(a.rows.all(), tile))?;
@@ -64,7 +69,12 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// Copies this rank's rows of some vectors to the device.
-    pub(crate) fn upload_rows<W: Scalar, T: Scalar>(&self, axis: Axis, whole: &[Vec<W>], rows: &MatrixView<T>) -> Result<()> {
+    pub(crate) fn upload_rows<W: Scalar, T: Scalar>(
+        &self,
+        axis: Axis,
+        whole: &[Vec<W>],
+        rows: &MatrixView<T>,
+    ) -> Result<()> {
         let staging = self.urgent.pinned::<T>((rows.rows(), rows.cols()))?;
         for (vector, column) in whole.iter().zip(staging.write().columns_mut()) {
             for (tile, values) in axis.mine(axis.all()).zip(column.chunks_mut(axis.nb)) {
@@ -90,7 +100,12 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// Adds this rank's rows of some vectors, which are on the device, to the whole vectors.
-    pub(crate) fn add_rows<T: Scalar, W: Scalar>(&self, axis: Axis, rows: &MatrixView<T>, whole: &mut [Vec<W>]) -> Result<()> {
+    pub(crate) fn add_rows<T: Scalar, W: Scalar>(
+        &self,
+        axis: Axis,
+        rows: &MatrixView<T>,
+        whole: &mut [Vec<W>],
+    ) -> Result<()> {
         let landing = self.urgent.pinned::<T>((rows.rows(), rows.cols()))?;
         self.urgent.copy_matrix(rows, &landing).and_then(|()| self.urgent.sync())?;
         for (vector, column) in whole.iter_mut().zip(landing.buffer().read().chunks(rows.rows().max(1))) {

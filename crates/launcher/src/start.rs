@@ -47,7 +47,11 @@ pub(crate) fn run_rank<A: MiniApp>(settings: &Settings<A>, comm: &Comm) -> Resul
 }
 
 /// Applies a program's variable for GPU-aware MPI, as the lead sees it. Also returns the setting, if it had a say.
-fn with_environment(comm: &Comm, variable: Option<&str>, options: RouteOptions) -> Result<(RouteOptions, Option<String>)> {
+fn with_environment(
+    comm: &Comm,
+    variable: Option<&str>,
+    options: RouteOptions,
+) -> Result<(RouteOptions, Option<String>)> {
     let is_open = options.forced.is_none() && options.gpu_aware.is_none() && !comm.is_in_process() && comm.size() > 1;
     let Some(variable) = variable.filter(|_| is_open) else { return Ok((options, None)) };
     let Some(value) = comm.broadcast(Some(std::env::var(variable).ok()))? else { return Ok((options, None)) };

@@ -53,7 +53,23 @@ impl SiteBlas {
                 let [m, n, lda] = [int(a.stored().rows())?, int(a.stored().cols())?, int(a.stride())?];
                 let _borrowed = (a.read(), b.read(), c.write());
                 // SAFETY: the signature is the reference BLAS's, and the views are borrowed.
-                unsafe { fortran!(self.library, name("gemv"), [operation(a)], &m, &n, alpha, data(a), &lda, data(b), &1, beta, data(c), &1) }
+                unsafe {
+                    fortran!(
+                        self.library,
+                        name("gemv"),
+                        [operation(a)],
+                        &m,
+                        &n,
+                        alpha,
+                        data(a),
+                        &lda,
+                        data(b),
+                        &1,
+                        beta,
+                        data(c),
+                        &1
+                    )
+                }
             }
             BlasCall::Gemm { alpha, a, b, beta, c } => {
                 let [m, n, k] = [int(c.rows())?, int(c.cols())?, int(a.cols())?];
@@ -61,8 +77,22 @@ impl SiteBlas {
                 let _borrowed = (a.read(), b.read(), c.write());
                 // SAFETY: as above.
                 unsafe {
-                    fortran!(self.library, name("gemm"), [operation(a), operation(b)],
-                        &m, &n, &k, alpha, data(a), &lda, data(b), &ldb, beta, data(c), &ldc)
+                    fortran!(
+                        self.library,
+                        name("gemm"),
+                        [operation(a), operation(b)],
+                        &m,
+                        &n,
+                        &k,
+                        alpha,
+                        data(a),
+                        &lda,
+                        data(b),
+                        &ldb,
+                        beta,
+                        data(c),
+                        &ldc
+                    )
                 }
             }
             BlasCall::Herk { uplo, alpha, a, beta, c } => {
@@ -72,8 +102,19 @@ impl SiteBlas {
                 let name = name(if T::TYPE.is_complex() { "herk" } else { "syrk" });
                 // SAFETY: as for gemm.
                 unsafe {
-                    fortran!(self.library, name, [b"LU"[*uplo as usize], operation(a)],
-                        &n, &k, &alpha, data(a), &lda, &beta, data(c), &ldc)
+                    fortran!(
+                        self.library,
+                        name,
+                        [b"LU"[*uplo as usize], operation(a)],
+                        &n,
+                        &k,
+                        &alpha,
+                        data(a),
+                        &lda,
+                        &beta,
+                        data(c),
+                        &ldc
+                    )
                 }
             }
             BlasCall::Trsm { side, uplo, diagonal, a, b } => {
@@ -81,9 +122,18 @@ impl SiteBlas {
                 let _borrowed = (a.read(), b.write());
                 // SAFETY: as for gemm.
                 unsafe {
-                    fortran!(self.library, name("trsm"),
+                    fortran!(
+                        self.library,
+                        name("trsm"),
                         [b"LR"[*side as usize], b"LU"[*uplo as usize], operation(a), b"NU"[*diagonal as usize]],
-                        &m, &n, &T::one(), data(a), &lda, data(b), &ldb)
+                        &m,
+                        &n,
+                        &T::one(),
+                        data(a),
+                        &lda,
+                        data(b),
+                        &ldb
+                    )
                 }
             }
         }

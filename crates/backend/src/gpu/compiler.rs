@@ -16,11 +16,17 @@ pub struct Source {
     pub text: &'static str,
 }
 
-/// Embeds `kernels/NAME` of the calling crate as a [`Source`].
+/// Embeds `kernels/NAME` of the calling crate as a [`Source`]. A `.cuh` file there, with what several share, may come first.
 #[macro_export]
 macro_rules! kernel_source {
-    ($name:literal) => {
-        $crate::gpu::Source { name: $name, text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $name)) }
+    (@text $name:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $name))
+    };
+    ($name:literal $(after $shared:literal)?) => {
+        $crate::gpu::Source {
+            name: $name,
+            text: concat!($($crate::kernel_source!(@text $shared), "#line 1\n",)? $crate::kernel_source!(@text $name)),
+        }
     };
 }
 

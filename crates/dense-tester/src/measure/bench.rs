@@ -60,7 +60,8 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
                 // A random triangle with a unit diagonal has an inverse that overflows.
                 *generator = generator.shrunk(size.0);
             }
-            let height = if case.routine == Routine::Gels && operand == 1 { case.sizes[0].max(case.sizes[1]) } else { size.0 };
+            let height =
+                if case.routine == Routine::Gels && operand == 1 { case.sizes[0].max(case.sizes[1]) } else { size.0 };
             let room = context.matrix(grid, (height, size.1), nb)?;
             Ok(Slot { operand, input, matrix: room.leading(size.0, size.1), room })
         };
@@ -131,10 +132,16 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
             let (rows, cols) = (matrix.local.rows(), matrix.local.cols());
             Ok([MatrixView::packed(&self.job.backend.alloc_pinned(rows * cols)?, rows, cols), matrix.local.clone()])
         };
-        let twins = |matrices: Vec<&Matrix<T>>| comm.agree(matrices.into_iter().filter(|_| is_on_host).map(twin).collect::<Result<Vec<_>>>());
-        let (inputs, outputs) = (twins(self.slots.iter().map(|slot| &slot.matrix).collect())?, twins(results.to_vec())?);
+        let twins = |matrices: Vec<&Matrix<T>>| {
+            comm.agree(matrices.into_iter().filter(|_| is_on_host).map(twin).collect::<Result<Vec<_>>>())
+        };
+        let (inputs, outputs) =
+            (twins(self.slots.iter().map(|slot| &slot.matrix).collect())?, twins(results.to_vec())?);
         let copy = |pairs: &[[MatrixView<T>; 2]], from: usize| {
-            pairs.iter().try_for_each(|pair| stream.copy_matrix(&pair[from], &pair[1 - from])).and_then(|()| stream.sync())
+            pairs
+                .iter()
+                .try_for_each(|pair| stream.copy_matrix(&pair[from], &pair[1 - from]))
+                .and_then(|()| stream.sync())
         };
         let reset = || {
             forget();
@@ -169,7 +176,9 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
         self.job.say(format!("% {name}: {m} x {n}, in tiles of {nb} on a {p}x{q} grid, with a 1-norm of {norm}"))?;
         let corner = matrix.leading(if self.flags.verbose > 1 { m.min(CORNER) } else { 0 }, n.min(CORNER));
         let columns: Vec<Vec<T::Wide>> = self.context.gather(&corner, corner.cols.all())?;
-        corner.rows.all().try_for_each(|i| self.job.say(format!("% {}", columns.iter().map(|column| format!("{:11.4}", column[i])).join(" "))))
+        corner.rows.all().try_for_each(|i| {
+            self.job.say(format!("% {}", columns.iter().map(|column| format!("{:11.4}", column[i])).join(" ")))
+        })
     }
 
     /// Describes a solution, and saves it for `--write-x`.
@@ -197,14 +206,17 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
             Routine::Potrf | Routine::Posv => 1.0,
             _ => size.sqrt(),
         };
-        let passes = |errors: Errors| [errors.backward].into_iter().chain(errors.orthogonality).all(|error| error <= tolerance * room);
+        let passes = |errors: Errors| {
+            [errors.backward].into_iter().chain(errors.orthogonality).all(|error| error <= tolerance * room)
+        };
         let status = errors.map_or(Status::Unchecked, |errors| Status::of(passes(errors)));
         Ok(Run { timing, errors, unsolved: None, refinement: None, status })
     }
 
     /// Having no answer passes only for a matrix that was made singular, if that is found no later than it must be.
     pub fn judge_unsolved(&self, timing: Timing, why: Unsolved) -> Run {
-        let dependent = self.case.sources[0].kind().and_then(|kind| kind.dependent_column(self.slots[0].matrix.cols.len));
+        let dependent =
+            self.case.sources[0].kind().and_then(|kind| kind.dependent_column(self.slots[0].matrix.cols.len));
         let status = match dependent.is_some_and(|column| (1..=column + 1).contains(&why.info())) {
             true if !self.flags.check => Status::Unchecked,
             is_expected => Status::of(is_expected),

@@ -47,7 +47,12 @@ enum Whose {
 }
 
 /// Called by every rank.
-pub fn measure<B: VendorSolvers, T: Scalar>(job: &Job<B>, flags: &DenseTester, case: &Case, setup: &Setup) -> Result<Outcome> {
+pub fn measure<B: VendorSolvers, T: Scalar>(
+    job: &Job<B>,
+    flags: &DenseTester,
+    case: &Case,
+    setup: &Setup,
+) -> Result<Outcome> {
     let (comm, context) = (job.comm(), || job.comm().agree(Context::new(&job.backend, &job.router, case.options)));
     let is_blas = matches!(case.routine.family(), Family::Gemm | Family::Herk | Family::Trsm);
     let ours = context()?;
@@ -66,8 +71,10 @@ pub fn measure<B: VendorSolvers, T: Scalar>(job: &Job<B>, flags: &DenseTester, c
     let extra_time = start.elapsed().mul_f64(10.0 * comm.size() as f64);
     let reference = |name| {
         job.router.release()?;
-        comm.allowing(extra_time, || run(Whose::Vendors, comm.agree(Context::new(&job.backend, &job.router, Default::default()))?))
-            .map(|run| (name, run))
+        comm.allowing(extra_time, || {
+            run(Whose::Vendors, comm.agree(Context::new(&job.backend, &job.router, Default::default()))?)
+        })
+        .map(|run| (name, run))
     };
     Ok(Outcome { ours, reference: vendor.map(reference).transpose()? })
 }

@@ -27,7 +27,13 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
         let (a, (rows, cols)) = (&slots[0].matrix, slots[0].given().under(case.ops[0]).size());
         let qr_form = (routine == Routine::Gels).then_some(rows < cols);
         let is_turned = (qr_form == Some(true)) != (case.ops[0] != Op::Plain);
-        let set_up = || Vendor::new(context, method, &if is_turned { self.new_matrix((a.cols.len, a.rows.len))? } else { a.clone() });
+        let set_up = || {
+            Vendor::new(
+                context,
+                method,
+                &if is_turned { self.new_matrix((a.cols.len, a.rows.len))? } else { a.clone() },
+            )
+        };
         let vendor = (self.whose == Whose::Vendors).then(set_up).transpose()?;
         let factor = || -> Outcome<Factors<T>> {
             let a = self.transposed(0).map(|a| if qr_form == Some(true) { a.adjoint() } else { a })?;
@@ -40,14 +46,18 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
             })
         };
         let (latest, results) = (RefCell::new(None), slots.iter().map(|slot| &slot.room).collect::<Vec<_>>());
-        let timing = self.time(&results, || drop(latest.take()), || {
-            let factors = factor()?;
-            if let Some(factors) = factors.as_ref().ok().filter(|_| routine.solves()) {
-                factors.solve(context, qr_form, &slots[1].room)?;
-            }
-            latest.replace(Some(factors));
-            Ok(())
-        })?;
+        let timing = self.time(
+            &results,
+            || drop(latest.take()),
+            || {
+                let factors = factor()?;
+                if let Some(factors) = factors.as_ref().ok().filter(|_| routine.solves()) {
+                    factors.solve(context, qr_form, &slots[1].room)?;
+                }
+                latest.replace(Some(factors));
+                Ok(())
+            },
+        )?;
         let factors = match latest.take().expect("timing runs the routine") {
             Ok(factors) => factors,
             Err(why) => return Ok(self.judge_unsolved(timing, why)),
@@ -94,7 +104,8 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
     }
 
     fn check_qr(&self, factors: &Factors<T>) -> Result<Errors> {
-        let (slot, times_q) = (&self.slots[0], |is_adjoint, c: &Matrix<T>| factors.times_q(&self.context, is_adjoint, c));
+        let (slot, times_q) =
+            (&self.slots[0], |is_adjoint, c: &Matrix<T>| factors.times_q(&self.context, is_adjoint, c));
         let [residual, orthogonality] = self.checker().qr(&slot.given(), &slot.matrix, times_q)?;
         Ok(Errors { orthogonality: Some(orthogonality), ..Errors::new(residual, slot.matrix.rows.len) })
     }

@@ -22,7 +22,13 @@ fn lu_does_not_deadlock_on_a_grid_that_is_not_square() {
 /// icl-utk-edu/slate#111
 #[test]
 fn a_zero_column_gives_its_info() {
-    for (routine, kind) in [("gesv", "rand"), ("getrf_nopiv", "rand_dominant"), ("gesv_mixed", "randn"), ("posv", "rand_dominant"), ("gels", "rand")] {
+    for (routine, kind) in [
+        ("gesv", "rand"),
+        ("getrf_nopiv", "rand_dominant"),
+        ("gesv_mixed", "randn"),
+        ("posv", "rand_dominant"),
+        ("gels", "rand"),
+    ] {
         let matrices = format!("{kind}_zerocol0,{kind}_zerocol13,{kind}_zerocol136,{kind}_zerocol0.5");
         let results = TESTER.passes(ranks(4), &format!("--dim 137 --nb 32 --matrix {matrices} {routine}"));
         assert_eq!(field(&results, "info"), [1, 14, 137, 69]);
@@ -72,7 +78,8 @@ fn offsets_pass_32_bits_on_one_gpu() {
 #[test]
 fn a_residual_that_is_nan_fails() {
     // The products overflow, and infinities of both signs meet.
-    let outcome = TESTER.run(Ranks::Threads(2), "--dim 90 --nb 16 --matrix rands_large --matrixB rands_large --alpha 1e9 gemm");
+    let outcome =
+        TESTER.run(Ranks::Threads(2), "--dim 90 --nb 16 --matrix rands_large --matrixB rands_large --alpha 1e9 gemm");
     outcome.expect(1, "");
     assert!(outcome.stdout.lines().any(|line| line.contains("NaN") && line.ends_with("FAILED")), "{}", outcome.stdout);
 }
@@ -80,7 +87,13 @@ fn a_residual_that_is_nan_fails() {
 /// pytorch/pytorch#13276. The tallest cases also take the GPU's other kernels for pivoting.
 #[test]
 fn more_than_65535_columns_or_tiles() {
-    for flags in ["--dim 3x70000x2 gemm", "--dim 3x70000 trsm", "--dim 40x70000,70000x40,300000x3 getrf", "--dim 3x70000,70000x3 --nrhs 1 gels", "--dim 66000x2 --nb 1 geqrf"] {
+    for flags in [
+        "--dim 3x70000x2 gemm",
+        "--dim 3x70000 trsm",
+        "--dim 40x70000,70000x40,300000x3 getrf",
+        "--dim 3x70000,70000x3 --nrhs 1 gels",
+        "--dim 66000x2 --nb 1 geqrf",
+    ] {
         TESTER.passes(Ranks::Threads(1), flags);
     }
 }

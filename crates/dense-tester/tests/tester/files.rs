@@ -19,7 +19,9 @@ const FILES: [(&str, &str); 6] = [
 
 fn folder() -> TempDir {
     let folder = TempDir::new().unwrap();
-    FILES.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), format!("%%MatrixMarket matrix {text}")).unwrap());
+    FILES.iter().for_each(|(name, text)| {
+        std::fs::write(folder.path().join(name), format!("%%MatrixMarket matrix {text}")).unwrap()
+    });
     folder
 }
 
@@ -41,8 +43,12 @@ fn a_system_from_files_has_its_known_solution_written() {
     for (flags, expected) in systems {
         run(&folder, ranks(4), &format!("--nb 1 --write-x x.mtx {flags}")).expect(0, "");
         let text = std::fs::read_to_string(folder.path().join("x.mtx")).unwrap();
-        let numbers: Vec<f64> = text.split_once('\n').unwrap().1.split_whitespace().map(|word| word.parse().unwrap()).collect();
-        assert!(numbers.len() == expected.len() && numbers.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-14), "{flags}: {text}");
+        let numbers: Vec<f64> =
+            text.split_once('\n').unwrap().1.split_whitespace().map(|word| word.parse().unwrap()).collect();
+        assert!(
+            numbers.len() == expected.len() && numbers.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-14),
+            "{flags}: {text}"
+        );
     }
 }
 
@@ -72,8 +78,11 @@ fn a_trace_has_each_ranks_panels_updates_and_messages() {
     let file = folder.path().read_dir().unwrap().next().unwrap().unwrap();
     let trace: Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
     let spans = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["dur"].as_f64() > Some(0.0));
-    let seen: BTreeSet<_> = spans.map(|span| (span["pid"].as_u64(), span["tid"].as_u64(), span["name"].as_str())).collect();
-    for (rank, (lane, name)) in itertools::iproduct!(1..=4, [(2, "panel"), (2, "broadcast"), (2, "lookahead"), (3, "update"), (3, "exchange")]) {
+    let seen: BTreeSet<_> =
+        spans.map(|span| (span["pid"].as_u64(), span["tid"].as_u64(), span["name"].as_str())).collect();
+    for (rank, (lane, name)) in
+        itertools::iproduct!(1..=4, [(2, "panel"), (2, "broadcast"), (2, "lookahead"), (3, "update"), (3, "exchange")])
+    {
         assert!(seen.contains(&(Some(rank), Some(lane), Some(name))), "rank {rank} has no {name}");
     }
 }

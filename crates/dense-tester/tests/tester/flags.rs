@@ -9,7 +9,8 @@ fn lists_are_swept_and_grids_set_the_ranks() {
     let results = TESTER.passes(Ranks::Default, "--dim 40 --nb 8 --grid 1x2 --grid 2x1 --method-lu PPLU,NoPiv gesv");
     assert_eq!(field(&results, "grid"), ["1x2", "2x1", "1x2", "2x1"]);
     assert_eq!(field(&results, "matrix"), ["rand", "rand", "rand_dominant", "rand_dominant"]);
-    let results = TESTER.passes(Ranks::Default, "--dim 40 --panel-threads 1:2 --repeat 2 --matrix rand,svd --cond 10,20 getrf");
+    let results =
+        TESTER.passes(Ranks::Default, "--dim 40 --panel-threads 1:2 --repeat 2 --matrix rand,svd --cond 10,20 getrf");
     assert_eq!(field(&results, "panel_threads"), [1, 1, 2, 2].repeat(3));
 }
 
@@ -30,7 +31,8 @@ fn flop_counts_are_lapacks() {
 
 #[test]
 fn verbose_prints_the_matrices_that_were_asked_for() {
-    let outcome = TESTER.run(Ranks::Threads(2), "--dim 3 --nb 1 --matrix diag_geo --cond 100 --matrixB ones --nrhs 1 --verbose 2 gesv");
+    let outcome = TESTER
+        .run(Ranks::Threads(2), "--dim 3 --nb 1 --matrix diag_geo --cond 100 --matrixB ones --nrhs 1 --verbose 2 gesv");
     let words = outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words.contains("% 1.0000 0.0000 0.0000 % 0.0000 0.1000 0.0000 % 0.0000 0.0000 0.0100"), "{words}");
     assert!(words.contains("1-norm of 1.11e+02 % 1.0000 % 10.0000 % 100.0000"), "{words}");
@@ -67,7 +69,10 @@ fn what_we_lack_is_refused_by_name() {
 #[ignore = "needs OpenBLAS, which ci/test installs"]
 fn every_routine_passes_on_the_sites_blas() {
     if !shakedown_testing::on_gpu() {
-        let results = TESTER.passes(Ranks::Threads(2), "--blas libopenblas.so.0 --type s,d,c,z --uplo l,u --dim 90x70x50,1 --nb 40 --ref y");
+        let results = TESTER.passes(
+            Ranks::Threads(2),
+            "--blas libopenblas.so.0 --type s,d,c,z --uplo l,u --dim 90x70x50,1 --nb 40 --ref y",
+        );
         assert_eq!(results[0]["ref_name"], "libopenblas.so.0");
     }
 }

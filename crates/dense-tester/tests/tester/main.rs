@@ -24,11 +24,18 @@ fn field<'a>(results: &'a [Value], name: &str) -> Vec<&'a Value> {
 fn slates_line_gives_slates_table() {
     let flags =
         if on_gpu() { format!("--target d --backend {}", shakedown_testing::backend()) } else { "--target t".into() };
-    let outcome = TESTER.run(Ranks::Default, &format!("--origin h --type d {flags} --nb=512 --ib 32 --method-lu PPLU gesv"));
+    let outcome =
+        TESTER.run(Ranks::Default, &format!("--origin h --type d {flags} --nb=512 --ib 32 --method-lu PPLU gesv"));
     outcome.expect(0, "");
     let lines: Vec<_> = outcome.stdout.lines().collect();
-    assert!(lines[..3].iter().all(|line| line.starts_with("% ")) && lines[4].ends_with("ref time (s)  ref gflop/s  status"));
-    assert!(lines[5..10].iter().all(|line| line.ends_with(" pass") && line.len() == lines[4].len()), "{}", outcome.stdout);
+    assert!(
+        lines[..3].iter().all(|line| line.starts_with("% ")) && lines[4].ends_with("ref time (s)  ref gflop/s  status")
+    );
+    assert!(
+        lines[5..10].iter().all(|line| line.ends_with(" pass") && line.len() == lines[4].len()),
+        "{}",
+        outcome.stdout
+    );
     assert_eq!(lines[10..], ["", "% Matrix kinds:", "%  1: rand", "", "All tests passed."]);
 }
 
@@ -41,7 +48,9 @@ fn the_quick_preset_runs_every_routine() {
 #[test]
 fn every_routine_passes_in_every_type_beside_its_reference() {
     for ranks in [ranks(4), Ranks::Threads(1)] {
-        for result in TESTER.passes(ranks, "--type s,d,c,z --uplo u --dim 0,131x90x50,90x131x50 --nb 80 --nrhs 3 --ref y") {
+        for result in
+            TESTER.passes(ranks, "--type s,d,c,z --uplo u --dim 0,131x90x50,90x131x50 --nb 80 --nrhs 3 --ref y")
+        {
             let is_blas = ["gemm", "herk", "trsm"].map(Value::from).contains(&result["routine"]);
             assert_eq!(result["ref_seconds"].is_f64(), has_references() || is_blas, "{result}");
         }
@@ -57,7 +66,8 @@ fn every_transposition_passes_beside_its_reference() {
         ("--trans n,t,c --origin h,d gels", 12),
     ];
     for (flags, count) in forms {
-        let results = TESTER.passes(Ranks::Threads(2), &format!("--type z --dim 45x30x20,30x45x20 --nb 16 --ref y {flags}"));
+        let results =
+            TESTER.passes(Ranks::Threads(2), &format!("--type z --dim 45x30x20,30x45x20 --nb 16 --ref y {flags}"));
         assert_eq!(results.len(), count);
     }
 }
@@ -66,7 +76,10 @@ fn every_transposition_passes_beside_its_reference() {
 #[cfg(feature = "mpi")]
 fn lookahead_works_on_every_route_and_an_uneven_grid() {
     for route in shakedown_testing::routes() {
-        let results = TESTER.passes(Ranks::Mpi(6), &format!("--grid 3x2 --dim 170x150x130 --nb 40 --nrhs 2 --lookahead 2 --route {route}"));
+        let results = TESTER.passes(
+            Ranks::Mpi(6),
+            &format!("--grid 3x2 --dim 170x150x130 --nb 40 --nrhs 2 --lookahead 2 --route {route}"),
+        );
         assert_eq!(field(&results, "route"), [if route == "auto" { "host" } else { route }; ROUTINES]);
     }
 }
@@ -98,13 +111,23 @@ fn slates_variable_chooses_the_route_on_one_gpu() {
     run("maybe", "").expect(2, "SLATE_GPU_AWARE_MPI must be 0 or 1");
 }
 
+/// A matrix this large is turned over, to be factored by rows.
+#[test]
+fn a_large_lu_passes() {
+    TESTER
+        .passes(Ranks::Threads(1), &format!("--type {} --dim 10001 --nrhs 1 gesv", if on_gpu() { "s,z" } else { "s" }));
+}
+
 #[test]
 fn every_kind_of_matrix_is_solved_and_factored() {
     let kinds = "rands,randn,identity,diag_arith,svd_geo,poev_cluster0,hilb,rand_small,randn_large,ones_dominant";
     for routine in ["gesv", "gels", "gesv_mixed"] {
         TESTER.passes(Ranks::Threads(2), &format!("--type d,z --dim 12 --nb 5 --cond 1e6 --matrix {kinds} {routine}"));
     }
-    TESTER.passes(Ranks::Threads(2), "--type s,z --dim 50x40 --nb 16 --matrix zeros,ones,hilb,gfpp,svd_large,rand_small geqrf");
+    TESTER.passes(
+        Ranks::Threads(2),
+        "--type s,z --dim 50x40 --nb 16 --matrix zeros,ones,hilb,gfpp,svd_large,rand_small geqrf",
+    );
     TESTER.passes(Ranks::Threads(2), "--type s,z --dim 50 --nb 16 --cond 1e3 --matrix poev,rands_dominant_large posv");
     // Partial pivoting lets this one's elements grow by half at every step.
     TESTER.run(Ranks::Default, "--dim 100 --matrix gfpp gesv").expect(1, "");
@@ -117,7 +140,9 @@ fn a_mixed_solver_says_what_it_used() {
         let results = TESTER.passes(Ranks::Threads(2), &format!("{flags} 1e2,1e14"));
         assert!(results[0]["precision"] != "fp64" && results[0]["iters"].as_u64() > Some(0));
         assert_eq!([&results[1]["precision"], &results[1]["refinement"]], ["fp64", "none"]);
-        TESTER.run(Ranks::Threads(2), &format!("{flags} 1e14 --fallback n")).expect(1, "had not reached double precision");
+        TESTER
+            .run(Ranks::Threads(2), &format!("{flags} 1e14 --fallback n"))
+            .expect(1, "had not reached double precision");
     }
     let single = TESTER.run(Ranks::Default, "--type s --dim 10 gesv_mixed --output -");
     single.expect(0, "starts from type d or z");
@@ -129,7 +154,10 @@ fn a_failed_check_and_an_unchecked_run_say_so() {
     let failed = TESTER.run(Ranks::Threads(2), "--dim 100x60 --tol 0");
     failed.expect(1, "");
     assert!(failed.stdout.contains(&format!("{ROUTINES} of {ROUTINES} tests FAILED")));
-    assert_eq!(TESTER.run(Ranks::Default, "--dim 100 --check n gemm --output -").records("result")[0]["status"], "unchecked");
+    assert_eq!(
+        TESTER.run(Ranks::Default, "--dim 100 --check n gemm --output -").records("result")[0]["status"],
+        "unchecked"
+    );
 }
 
 #[test]

@@ -30,12 +30,16 @@ impl<W: Scalar> Columns<W> {
     /// Its adjoint times itself, summed in pairs to keep the rounding low.
     pub fn gram(&self) -> Self {
         Self::from_fn(self.width, self.width, |j, k| {
-            (0..self.height).map(|i| self.at(i, j).conjugate() * self.at(i, k)).tree_reduce(|a, b| a + b).unwrap_or(W::zero())
+            (0..self.height)
+                .map(|i| self.at(i, j).conjugate() * self.at(i, k))
+                .tree_reduce(|a, b| a + b)
+                .unwrap_or(W::zero())
         })
     }
 
     pub fn norm(&self) -> f64 {
-        let sums = self.values.chunks(self.height.max(1)).map(|column| column.iter().map(|value| value.modulus()).sum());
+        let sums =
+            self.values.chunks(self.height.max(1)).map(|column| column.iter().map(|value| value.modulus()).sum());
         sums.fold(0.0, max_or_nan)
     }
 

@@ -42,7 +42,8 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         let width = matrices[0].size().1;
         let identity = || Columns::from_fn(width, width, |i, j| Scalar::from_real(f64::from(i == j)));
         let mixture = if width <= FEW { identity() } else { self.probes(width) };
-        let samples = matrices.into_iter().map(|matrix| Ok(self.times(matrix, &mixture)?.0)).collect::<Result<Vec<_>>>()?;
+        let samples =
+            matrices.into_iter().map(|matrix| Ok(self.times(matrix, &mixture)?.0)).collect::<Result<Vec<_>>>()?;
         Ok(samples.try_into().unwrap_or_else(|_| unreachable!()))
     }
 
@@ -69,7 +70,8 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         let ((bx, b_norm), (c0x, c0_norm)) = (self.times(b, &x)?, self.times(c0, &x)?);
         let (abx, a_norm) = self.times(a, &bx)?;
         let y = abx.scaled(alpha.widen()).plus(&c0x.scaled(beta.widen()));
-        let (difference, size) = (self.times(c, &x)?.0.distance(&y), alpha.modulus() * a_norm * b_norm + beta.modulus() * c0_norm);
+        let (difference, size) =
+            (self.times(c, &x)?.0.distance(&y), alpha.modulus() * a_norm * b_norm + beta.modulus() * c0_norm);
         Ok([relative(difference, &[y.norm()]), relative(difference, &[size, x.norm()])])
     }
 
@@ -101,7 +103,9 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         let ((ax, a_norm), rx) = (self.times(a, &x)?, self.times(&Operand::of(factors).masked(Part::Upper), &x)?.0);
         let residual = relative(by_q(false, &rx)?.distance(&ax), &[a_norm, x.norm()]);
         // A unitary Q keeps lengths and angles, and its adjoint undoes it.
-        let y = Columns::from_fn(m, PROBES, |i, j| self.random.fork(1).uniform(-1.0, 1.0).at::<T>((i + j * m) as u64).widen());
+        let y = Columns::from_fn(m, PROBES, |i, j| {
+            self.random.fork(1).uniform(-1.0, 1.0).at::<T>((i + j * m) as u64).widen()
+        });
         let qy = by_q(false, &y)?;
         let (angles, undone) = (qy.gram().distance(&y.gram()), by_q(true, &qy)?.distance(&y));
         Ok([residual, max_or_nan(relative(angles, &[y.gram().norm()]), relative(undone, &[y.norm()]))])

@@ -89,7 +89,8 @@ fn add_multiples<W: Scalar>(column: &[W; HEIGHT], factor_of: impl Fn(usize) -> W
 impl<T: Scalar> Operand<T> {
     /// Applies its mask and conjugation to some elements of a column, from (i, j) down.
     fn finish(&self, (i, j): (usize, usize), values: &mut [T::Wide]) {
-        let (kept, one) = (self.part.transposed_if(self.is_transposed).rows(i..i + values.len(), j), Scalar::from_real(1.0));
+        let (kept, one) =
+            (self.part.transposed_if(self.is_transposed).rows(i..i + values.len(), j), Scalar::from_real(1.0));
         values[..kept.start - i].fill(Scalar::from_real(0.0));
         values[kept.end - i..].fill(Scalar::from_real(0.0));
         if self.has_unit_diagonal && kept.contains(&j) {
@@ -126,10 +127,12 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         let (dropped, column_norms) = (result.values.clone(), vec![0.0; x.height]);
         let mut partial = Partial { axes: turned(a.axes, turn), x, result, dropped, column_norms };
         match &a.input {
-            Input::Formula(generator) => partial.add(turned((0..height, 0..width), turn).into(), &|[_, place], values| {
-                generator.fill::<T, _>(turned(place, turn), turn, values);
-                a.finish(place, values);
-            }),
+            Input::Formula(generator) => {
+                partial.add(turned((0..height, 0..width), turn).into(), &|[_, place], values| {
+                    generator.fill::<T, _>(turned(place, turn), turn, values);
+                    a.finish(place, values);
+                })
+            }
             // It comes to the host a strip at a time.
             Input::Stored(matrix) => {
                 let (stream, widest) = (self.context.stream(), matrix.strips().next().map_or(0, |strip| strip.len()));
@@ -142,7 +145,10 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
                         let (i, j) = turned(local, turn);
                         let from = &stored[i + (j - left) * height..];
                         match turn {
-                            true => values.iter_mut().zip(from.iter().step_by(height)).for_each(|(to, from)| *to = from.widen()),
+                            true => values
+                                .iter_mut()
+                                .zip(from.iter().step_by(height))
+                                .for_each(|(to, from)| *to = from.widen()),
                             false => values.iter_mut().zip(from).for_each(|(to, from)| *to = from.widen()),
                         }
                         a.finish(place, values);

@@ -94,7 +94,8 @@ impl Spectrum {
 }
 
 impl Kind {
-    pub const RAND: Self = Self { family: Family::Rand, spectrum: None, is_dominant: false, scale: None, zero_column: None };
+    pub const RAND: Self =
+        Self { family: Family::Rand, spectrum: None, is_dominant: false, scale: None, zero_column: None };
     pub const RAND_DOMINANT: Self = Self { is_dominant: true, ..Self::RAND };
 
     /// Whether the condition number is the caller's to choose.
@@ -162,7 +163,8 @@ impl FromStr for Kind {
         let text = text.trim().to_lowercase();
         let mut words = text.split('_');
         let family = words.next().and_then(|word| named(&FAMILIES, word));
-        let family = family.ok_or_else(|| format!("the kinds are {}", FAMILIES.iter().map(|(name, _)| name).join(", ")))?;
+        let family =
+            family.ok_or_else(|| format!("the kinds are {}", FAMILIES.iter().map(|(name, _)| name).join(", ")))?;
         let mut kind = Self { family, ..Self::RAND };
         for word in words {
             let is_repeated = if let Some(spectrum) = named(&SPECTRA, word).filter(|_| kind.has_spectrum()) {
@@ -170,9 +172,12 @@ impl FromStr for Kind {
             } else if let Some(scale) = named(&SCALES, word) {
                 kind.scale.replace(scale).is_some()
             } else if let Some(place) = word.strip_prefix("zerocol") {
-                let fraction = || place.parse().ok().filter(|part| (0.0..=1.0).contains(part)).map(ZeroColumn::Fraction);
+                let fraction =
+                    || place.parse().ok().filter(|part| (0.0..=1.0).contains(part)).map(ZeroColumn::Fraction);
                 let place = place.parse().ok().map(ZeroColumn::Number).or_else(fraction);
-                kind.zero_column.replace(place.ok_or("_zerocol needs a column from 0, or a fraction such as 0.5")?).is_some()
+                kind.zero_column
+                    .replace(place.ok_or("_zerocol needs a column from 0, or a fraction such as 0.5")?)
+                    .is_some()
             } else if word == "dominant" {
                 std::mem::replace(&mut kind.is_dominant, true)
             } else {

@@ -5,8 +5,8 @@ mod uniform;
 
 use std::f64::consts::TAU;
 
-use kind::{Family, Spectrum};
 pub use kind::Kind;
+use kind::{Family, Spectrum};
 use shakedown_backend::{Backend, Random, Result, Scalar};
 pub use uniform::Generator;
 
@@ -50,7 +50,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             let random = random.uniform(if kind.family == Family::Rand { 0.0 } else { -1.0 }, 1.0);
             return Ok(Input::Formula(Generator::new(random, m, is_hermitian, zero_column, [shift, scale])));
         }
-        let spectrum: Vec<_> = (0..order).map(|i| kind.spectrum.unwrap_or(Spectrum::Logrand).at(i, order, wanted.cond, random)).collect();
+        let spectrum: Vec<_> =
+            (0..order).map(|i| kind.spectrum.unwrap_or(Spectrum::Logrand).at(i, order, wanted.cond, random)).collect();
         let a = self.matrix(wanted.grid, (m, n), wanted.nb)?;
         let general = |i: usize, j: usize| match kind.family {
             Family::Randn => normal(random, (i + j * m) as u64),
@@ -63,7 +64,9 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             _ => T::zero(),
         };
         match kind.family {
-            Family::Svd | Family::Poev => self.with_spectrum(&a, &spectrum, is_hermitian || kind.family == Family::Poev, random)?,
+            Family::Svd | Family::Poev => {
+                self.with_spectrum(&a, &spectrum, is_hermitian || kind.family == Family::Poev, random)?
+            }
             _ if is_hermitian => a.fill(self.stream(), |i, j| match i.cmp(&j) {
                 std::cmp::Ordering::Less => general(j, i).conjugate(),
                 std::cmp::Ordering::Equal => T::from_real(general(i, j).re()),
@@ -94,7 +97,13 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// A = UΣVᴴ for random unitary U and V, or UΣUᴴ.
-    fn with_spectrum<T: Scalar>(&self, a: &Matrix<T>, spectrum: &[f64], is_hermitian: bool, random: Random) -> Result<()> {
+    fn with_spectrum<T: Scalar>(
+        &self,
+        a: &Matrix<T>,
+        spectrum: &[f64],
+        is_hermitian: bool,
+        random: Random,
+    ) -> Result<()> {
         let unitary = |order: usize, label| {
             let random = random.fork(label).uniform(-1.0, 1.0);
             let reflectors = self.matrix::<T>(a.grid, (order, spectrum.len()), a.rows.nb)?;

@@ -19,7 +19,13 @@ pub struct Generator {
 }
 
 impl Generator {
-    pub(super) fn new(random: Uniform, rows: usize, is_hermitian: bool, zero: Option<usize>, [shift, scale]: [f64; 2]) -> Self {
+    pub(super) fn new(
+        random: Uniform,
+        rows: usize,
+        is_hermitian: bool,
+        zero: Option<usize>,
+        [shift, scale]: [f64; 2],
+    ) -> Self {
         let zero_column = zero.map_or(u64::MAX, |column| column as u64);
         Self { random, rows: rows as u64, is_hermitian: is_hermitian.into(), zero_column, shift, scale }
     }

@@ -40,7 +40,11 @@ impl Part {
     }
 
     pub(crate) fn transposed_if(self, flip: bool) -> Self {
-        if flip { [Self::All, Self::Upper, Self::Lower, Self::StrictlyUpper, Self::StrictlyLower][self as usize] } else { self }
+        if flip {
+            [Self::All, Self::Upper, Self::Lower, Self::StrictlyUpper, Self::StrictlyLower][self as usize]
+        } else {
+            self
+        }
     }
 }
 

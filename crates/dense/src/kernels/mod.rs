@@ -100,12 +100,23 @@ pub trait DenseKernels: Stream {
     /// Sets a part of a matrix to the first value, and its diagonal, if that is included, to the second.
     fn set<T: Scalar>(&self, a: &MatrixView<T>, part: Part, values: [T; 2]) -> Result<()>;
     /// `F` is `T` or its wide type. The two matrices may be one.
-    fn combine<F: Scalar, T: Scalar>(&self, from: &MatrixView<F>, to: &MatrixView<T>, how: Combination<T>) -> Result<()>;
+    fn combine<F: Scalar, T: Scalar>(
+        &self,
+        from: &MatrixView<F>,
+        to: &MatrixView<T>,
+        how: Combination<T>,
+    ) -> Result<()>;
     /// y += |A| x.
     fn add_magnitudes<T: Scalar>(&self, a: &MatrixView<T>, x: &Buffer<f64>, y: &Buffer<f64>) -> Result<()>;
     /// y += Ax, or |A| x, for the Hermitian matrix of which `a`, which is no adjoint, stores one triangle. Each of x and y is
     /// some vectors that are dealt like its rows, and then as many that are dealt like its columns.
-    fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, xy: [&Buffer<V>; 2]) -> Result<()>;
+    fn add_hermitian<T: Scalar, V: Scalar>(
+        &self,
+        a: &Matrix<T>,
+        uplo: Uplo,
+        of_magnitudes: bool,
+        xy: [&Buffer<V>; 2],
+    ) -> Result<()>;
     /// Copies rows between matrices of one orientation, which may be one matrix. A move that fills a row must then come
     /// straight after the one that empties it, unless it opens a cycle.
     fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()>;
@@ -134,7 +145,13 @@ pub trait DenseKernels: Stream {
     fn widest_pivoting<T: Scalar>(&self, height: usize) -> usize;
     /// LU with partial pivoting of some columns of a panel, from their diagonal down. Whole rows of the panel are swapped.
     /// It is no adjoint.
-    fn pivot<T: Scalar>(&self, signals: &Signals, panel: &MatrixView<T>, columns: Range<usize>, pivots: &Pivots) -> Result<()>;
+    fn pivot<T: Scalar>(
+        &self,
+        signals: &Signals,
+        panel: &MatrixView<T>,
+        columns: Range<usize>,
+        pivots: &Pivots,
+    ) -> Result<()>;
 
     /// Whether the next two exist.
     fn has_halves(&self) -> bool {

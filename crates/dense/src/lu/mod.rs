@@ -34,8 +34,9 @@ impl<T> Lu<T> {
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// Overwrites A with U, and with L below the diagonal.
     pub fn getrf<T: Scalar>(&self, pivoting: Pivoting, a: &Matrix<T>) -> Outcome<Lu<T>> {
+        const LARGE: usize = 10_000;
         // Swapping rows whose elements are scattered costs more than turning a large matrix over and back.
-        let is_worth_turning = a.rows.len >= crate::knob("K_TURN", 8192) && pivoting == Pivoting::Partial && !a.local.is_adjoint();
+        let is_worth_turning = a.rows.len >= LARGE && pivoting == Pivoting::Partial && !a.local.is_adjoint();
         if !(is_worth_turning && a.is_square_on_every_rank()) {
             return self.lu(pivoting, a, Precision::of::<T>());
         }
@@ -64,8 +65,9 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         let (mut pipeline, urgent, is_plain) = (self.pipeline(a.cols), &self.urgent, !a.local.is_adjoint());
         let mut swaps = Swaps::new(self.backend(), a)?;
         let bad = self.first_bad_pivot(|info| {
-            for (k, next) in a.tapered_panels(crate::knob("K_TAPER", 8)) {
-                let (slot, how, below) = (pipeline.begin_step()?, Factoring::new(Method::Lu, k.start, info), a.rows.from(k.end));
+            for (k, next) in a.tapered_panels() {
+                let (slot, how, below) =
+                    (pipeline.begin_step()?, Factoring::new(Method::Lu, k.start, info), a.rows.from(k.end));
                 // P A(k:, k) = L(k:, k) U(k, k)
                 let moves = match pivoting {
                     Pivoting::Partial => swaps.add(urgent, a, &self.pivot_column(a, &k, &how)?)?,

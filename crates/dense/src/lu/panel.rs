@@ -15,9 +15,15 @@ use crate::{Context, DenseKernels, Matrix};
 
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// Called by the whole grid: factors the columns `k`, and returns the row that each of their rows was swapped with.
-    pub(super) fn pivot_column<T: Scalar>(&self, a: &Matrix<T>, k: &Range<usize>, how: &Factoring) -> Result<Vec<usize>> {
+    pub(super) fn pivot_column<T: Scalar>(
+        &self,
+        a: &Matrix<T>,
+        k: &Range<usize>,
+        how: &Factoring,
+    ) -> Result<Vec<usize>> {
         let (lane, rows) = (&self.urgent, a.rows.from(k.start));
-        let pivots = Pivots { rows: lane.scratch(Scratch::Vector(0), k.len())?, offset: how.offset, info: how.info.clone() };
+        let pivots =
+            Pivots { rows: lane.scratch(Scratch::Vector(0), k.len())?, offset: how.offset, info: how.info.clone() };
         let announce = |group: Group| lane.router.broadcast(&pivots.rows, &group.ranks, group.root, lane);
         if a.cols.owns(k.start) {
             let panel = Panel::new(a.rows, rows.clone(), a.part(rows, k.clone()));
@@ -31,7 +37,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
 
     fn pivot_by_halves<T: Scalar>(&self, panel: &MatrixView<T>, columns: Range<usize>, pivots: &Pivots) -> Result<()> {
         let (lane, Range { start, end }) = (&self.urgent, columns);
-        let widest = lane.widest_pivoting::<T>(panel.rows() - start).min(self.options.inner_width.unwrap_or(usize::MAX));
+        let widest =
+            lane.widest_pivoting::<T>(panel.rows() - start).min(self.options.inner_width.unwrap_or(usize::MAX));
         if end - start <= widest {
             return lane.pivot(&lane.signals, panel, start..end, pivots);
         }

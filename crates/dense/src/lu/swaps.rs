@@ -61,8 +61,12 @@ impl Swaps {
                     let local = |row| axis.local_index(row) as u32;
                     match (axis.owns(from), axis.owns(to)) {
                         (true, true) => within.iter_mut().zip([from, to]).for_each(|(list, row)| list.push(local(row))),
-                        (true, false) => outgoing.entry(ranks[axis.owner(to)]).or_insert(Vec::new()).push((to, local(from))),
-                        (false, true) => incoming.entry(ranks[axis.owner(from)]).or_insert(Vec::new()).push((to, local(to))),
+                        (true, false) => {
+                            outgoing.entry(ranks[axis.owner(to)]).or_insert(Vec::new()).push((to, local(from)))
+                        }
+                        (false, true) => {
+                            incoming.entry(ranks[axis.owner(from)]).or_insert(Vec::new()).push((to, local(to)))
+                        }
                         (false, false) => {}
                     }
                 }
@@ -74,8 +78,12 @@ impl Swaps {
             };
             let [sources, targets] = within.map(&mut place);
             // Both ends list a parcel by where its rows are going.
-            let [outgoing, incoming] =
-                [outgoing, incoming].map(|lists| lists.into_iter().map(|(peer, list)| (peer, place(list.into_iter().sorted().map(|(_, row)| row).collect()))).collect());
+            let [outgoing, incoming] = [outgoing, incoming].map(|lists| {
+                lists
+                    .into_iter()
+                    .map(|(peer, list)| (peer, place(list.into_iter().sorted().map(|(_, row)| row).collect())))
+                    .collect()
+            });
             let room = self.lists.slice(4 * first..4 * first + packed.len());
             lane.copy(&Buffer::from(packed), &room)?;
             self.moves.push(Moves { sources, targets, outgoing, incoming });
@@ -101,7 +109,8 @@ impl Moves {
             };
             Ok(lists.iter().map(parcel).collect())
         };
-        let (sent, received) = (parcels(&self.outgoing, Scratch::Outgoing)?, parcels(&self.incoming, Scratch::Incoming)?);
+        let (sent, received) =
+            (parcels(&self.outgoing, Scratch::Outgoing)?, parcels(&self.incoming, Scratch::Incoming)?);
         for ((_, list), parcel) in self.outgoing.iter().zip(&sent) {
             lane.move_rows(Rows::listed(a, list), Rows::all(parcel))?;
         }

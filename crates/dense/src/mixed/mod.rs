@@ -52,7 +52,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         options: MixedOptions,
     ) -> Outcome<Refinement> {
         let operator = Operator::new(self, a, Some(uplo));
-        let ladder = if self.urgent.has_halves() { &[Precision::Half, Precision::SplitHalf][..] } else { &[Precision::Single] };
+        let ladder =
+            if self.urgent.has_halves() { &[Precision::Half, Precision::SplitHalf][..] } else { &[Precision::Single] };
         let factor = |low: &Matrix<T::Narrow>, precision| self.cholesky(low, precision);
         let scaling = Scaling::symmetric(&operator)?;
         let refined = self.climb((&operator, scaling), ladder, factor, Self::potrs, [b, x], options)?;

@@ -19,7 +19,9 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
     pub fn new(context: &'a Context<'a, B>, a: &Matrix<T>, triangle: Option<Uplo>) -> Self {
         assert_eq!(a.rows.len, a.cols.len, "a mixed solver needs a square matrix");
         match triangle {
-            Some(uplo) if a.local.is_adjoint() => Self { context, a: a.adjoint(), triangle: Some(uplo.flipped_if(true)) },
+            Some(uplo) if a.local.is_adjoint() => {
+                Self { context, a: a.adjoint(), triangle: Some(uplo.flipped_if(true)) }
+            }
             _ => Self { context, a: a.clone(), triangle },
         }
     }
@@ -39,8 +41,12 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
     pub fn magnitudes_times(&self, x: Vec<f64>, is_transposed: bool) -> Result<Vec<f64>> {
         let (lane, a) = (&self.context.urgent, if is_transposed { &self.a.adjoint() } else { &self.a });
         let products = lane.span("norms", || match self.triangle {
-            Some(uplo) => self.apply(&[x], [&[self.a.rows, self.a.cols]; 2], |xy| lane.add_hermitian(&self.a, uplo, true, xy)),
-            None => self.apply(&[x], [&[a.cols], &[a.rows]], |[input, output]| lane.add_magnitudes(&a.local, input, output)),
+            Some(uplo) => {
+                self.apply(&[x], [&[self.a.rows, self.a.cols]; 2], |xy| lane.add_hermitian(&self.a, uplo, true, xy))
+            }
+            None => {
+                self.apply(&[x], [&[a.cols], &[a.rows]], |[input, output]| lane.add_magnitudes(&a.local, input, output))
+            }
         });
         Ok(products?.remove(0))
     }
@@ -54,7 +60,8 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
     ) -> Result<Vec<Vec<V>>> {
         let (context, lane) = (self.context, &self.context.urgent);
         let room = |axes: &[Axis], number| -> Result<_> {
-            let whole = lane.scratch(Scratch::Vector(number), axes.iter().map(|axis| axis.local_len() * x.len()).sum())?;
+            let whole =
+                lane.scratch(Scratch::Vector(number), axes.iter().map(|axis| axis.local_len() * x.len()).sum())?;
             let mut rest = whole.clone();
             let part = |&axis: &Axis| {
                 let part = MatrixView::packed(&rest, axis.local_len(), x.len());
@@ -82,7 +89,12 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
         };
         let (row_scales, column_scales) = (upload(a.rows, &scaling.rows, 0)?, upload(a.cols, &scaling.columns, 1)?);
         let by_rows = self.triangle.is_none();
-        let low = Matrix { grid: a.grid, rows: a.rows, cols: a.cols, local: lane.oriented(Scratch::Narrowed, (a.local.rows(), a.local.cols()), by_rows)? };
+        let low = Matrix {
+            grid: a.grid,
+            rows: a.rows,
+            cols: a.cols,
+            local: lane.oriented(Scratch::Narrowed, (a.local.rows(), a.local.cols()), by_rows)?,
+        };
         let blocks: Vec<_> = match self.triangle {
             Some(_) => a.cols.mine(a.cols.all()).map(|k| (a.rows.from(k.start), k)).collect(),
             None => vec![(a.rows.all(), a.cols.all())],

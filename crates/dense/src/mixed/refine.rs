@@ -69,7 +69,8 @@ impl<T: Scalar> Unknown<T> {
     fn measure(&mut self, mut product: Vec<T>, Scaling { rows, columns, norms }: &Scaling) {
         product.iter_mut().zip(&self.b).for_each(|(value, &b)| *value = b - *value);
         let (r, x) = (product.iter().map(|value| value.modulus()), self.x.iter().map(|value| value.modulus()));
-        let as_given = (largest(r.clone().zip(rows).map(|(r, by)| r / by)), largest(x.clone().zip(columns).map(|(x, by)| x * by)));
+        let as_given =
+            (largest(r.clone().zip(rows).map(|(r, by)| r / by)), largest(x.clone().zip(columns).map(|(x, by)| x * by)));
         let allowed = (self.x.len() as f64).sqrt() * f64::EPSILON;
         let excess = |(r, x): (f64, f64), norm: f64| if r == 0.0 { 0.0 } else { r / x / norm / allowed };
         self.excess = max_or_nan(excess(as_given, norms[0]), excess((largest(r), largest(x)), norms[1]));
@@ -102,7 +103,12 @@ impl History {
 }
 
 impl<'a, T: Scalar> Refiner<'a, T> {
-    pub fn new(scaling: &'a Scaling, options: MixedOptions, multiply: Apply<'a, T>, precondition: Apply<'a, T>) -> Self {
+    pub fn new(
+        scaling: &'a Scaling,
+        options: MixedOptions,
+        multiply: Apply<'a, T>,
+        precondition: Apply<'a, T>,
+    ) -> Self {
         Self { scaling, options, multiply, precondition, most_steps: 0, used_gmres: options.gmres }
     }
 
@@ -115,7 +121,8 @@ impl<'a, T: Scalar> Refiner<'a, T> {
             unknown
         };
         let mut unknowns: Vec<_> = b.into_par_iter().map(start).collect();
-        let (mut open, mut history) = (unknowns.iter_mut().collect::<Vec<_>>(), History { excesses: Vec::new(), itermax: self.options.itermax });
+        let (mut open, mut history) =
+            (unknowns.iter_mut().collect::<Vec<_>>(), History { excesses: Vec::new(), itermax: self.options.itermax });
         self.plain_step(&mut open)?;
         loop {
             let products = self.times(open.iter().map(|unknown| &unknown.x))?;
@@ -143,7 +150,8 @@ impl<'a, T: Scalar> Refiner<'a, T> {
     fn plain_step(&self, open: &mut [&mut Unknown<T>]) -> Result<()> {
         let residuals: Vec<_> = open.iter_mut().map(|unknown| std::mem::take(&mut unknown.residual)).collect();
         let corrections = open.par_iter_mut().zip((self.precondition)(&residuals)?);
-        corrections.for_each(|(unknown, correction)| add_multiple(T::from_real(unknown.scale), &correction, &mut unknown.x));
+        corrections
+            .for_each(|(unknown, correction)| add_multiple(T::from_real(unknown.scale), &correction, &mut unknown.x));
         Ok(())
     }
 
@@ -153,11 +161,14 @@ impl<'a, T: Scalar> Refiner<'a, T> {
         const AIM: f64 = 0.5;
         /// It bounds the memory of the bases.
         const LONGEST: usize = 30;
-        let mut spaces: Vec<_> =
-            open.iter_mut().map(|unknown| (Krylov::new(std::mem::take(&mut unknown.residual)), unknown.excess)).collect();
+        let mut spaces: Vec<_> = open
+            .iter_mut()
+            .map(|unknown| (Krylov::new(std::mem::take(&mut unknown.residual)), unknown.excess))
+            .collect();
         for step in 1.. {
             let mut going: Vec<_> = spaces.iter_mut().filter(|(_, excess)| *excess > AIM).collect();
-            let directions = (self.precondition)(&going.iter().map(|(space, _)| space.newest().to_vec()).collect::<Vec<_>>())?;
+            let directions =
+                (self.precondition)(&going.iter().map(|(space, _)| space.newest().to_vec()).collect::<Vec<_>>())?;
             let images = self.times(directions.iter())?;
             let extensions = going.par_iter_mut().zip(directions).zip(images);
             extensions.for_each(|(((space, excess), direction), image)| *excess *= space.extend(direction, image));

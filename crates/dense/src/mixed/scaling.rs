@@ -62,7 +62,8 @@ impl Scaling {
             true => row_sums.iter().zip(&columns).map(|(sum, scale)| sum * scale).collect(),
             false => a.magnitudes_times(columns.clone(), false)?,
         };
-        let norms = [largest(row_sums.iter().copied()), largest(weighted.iter().zip(&rows).map(|(sum, scale)| sum * scale))];
+        let norms =
+            [largest(row_sums.iter().copied()), largest(weighted.iter().zip(&rows).map(|(sum, scale)| sum * scale))];
         Ok(Self { rows, columns, norms })
     }
 }

@@ -61,7 +61,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         while let Some(k) = if is_adjoint { panels.next() } else { panels.next_back() } {
             let (slot, rows) = (pipeline.begin_step()?, a.rows.from(k.start));
             let stored = a.part(rows.clone(), k.clone());
-            let v = Panel::new(a.rows, rows.clone(), lane.matrix(Scratch::ColumnPanel(slot), (stored.rows(), k.len()))?);
+            let v =
+                Panel::new(a.rows, rows.clone(), lane.matrix(Scratch::ColumnPanel(slot), (stored.rows(), k.len()))?);
             if a.cols.owns(k.start) {
                 lane.assign(&stored, &v.whole)?;
                 lane.set(&v.part(k.clone()), Part::Upper, [T::zero(), T::one()])?;
@@ -103,6 +104,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// `b`, which has as many as the larger of them. A is overwritten.
     pub fn gels<T: Scalar>(&self, a: &Matrix<T>, b: &Matrix<T>) -> Outcome<()> {
         let is_wide = a.rows.len < a.cols.len;
-        then(self.full_rank_qr(&if is_wide { a.adjoint() } else { a.clone() }), |qr| self.solve_with_qr(&qr, is_wide, b))
+        then(self.full_rank_qr(&if is_wide { a.adjoint() } else { a.clone() }), |qr| {
+            self.solve_with_qr(&qr, is_wide, b)
+        })
     }
 }

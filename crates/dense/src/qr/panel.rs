@@ -6,7 +6,9 @@
 
 use std::ops::Range;
 
-use shakedown_backend::{Backend, Blas, Buffer, Diagonal, Error, MatrixView, Result, Scalar, Side, Stream, Uplo, max_or_nan};
+use shakedown_backend::{
+    Backend, Blas, Buffer, Diagonal, Error, MatrixView, Result, Scalar, Side, Stream, Uplo, max_or_nan,
+};
 
 use crate::kernels::{Combination, Factoring, Method};
 use crate::lane::Scratch;
@@ -37,7 +39,8 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         t: &MatrixView<T>,
     ) -> Result<()> {
         let (lane, width, column) = (&self.urgent, k.len(), a.column_group(k.start));
-        let piece = Piece { a: a.part(a.rows.from(k.start), k.clone()), v, t, column, top: a.rows.local(k.clone()).len() };
+        let piece =
+            Piece { a: a.part(a.rows.from(k.start), k.clone()), v, t, column, top: a.rows.local(k.clone()).len() };
         if width > self.options.inner_width.unwrap_or(width) {
             return self.triangularize_halves(a, k, &piece);
         }
@@ -88,9 +91,9 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         // A failure shows as NaN in the drift.
         let (ignored, drift) = (lane.scratch(Scratch::Status, 1)?, lane.matrix::<f64>(Scratch::Vector(0), (width, 1))?);
         let factor_gram = |of: &MatrixView<T>, l: &MatrixView<T>| {
-            lane.span("gram", || lane.gram(of, l)).and_then(|()| lane.sum(l, column))?;
+            lane.gram(of, l).and_then(|()| lane.sum(l, column))?;
             if is_root {
-                lane.span("cholesky", || lane.factor(l, &Factoring::new(Method::Cholesky, 0, &ignored)))?;
+                lane.factor(l, &Factoring::new(Method::Cholesky, 0, &ignored))?;
                 lane.set(l, Part::StrictlyUpper, [T::zero(); 2])?;
             }
             Ok::<_, Error>(())
@@ -99,10 +102,9 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         lane.assign(a, v)?;
         factor_gram(v, &l1)?;
         lane.broadcast(&l1, column)?;
-        lane.span("solve", || lane.solve(Side::Right, UPPER, &l1.adjoint(), v))?;
+        lane.solve(Side::Right, UPPER, &l1.adjoint(), v)?;
         factor_gram(v, &l2)?;
         if is_root {
-            lane.span("rebuild", || {
             self.distance_from_identity(&l2, &drift)?;
             // Q - [S; 0] = VU, for signs S that keep the pivots large
             let (v_top, signs) = (v.block(..width, ..), lane.scratch::<f64>(Scratch::Vector(1), width)?);
@@ -116,10 +118,10 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             lane.combine(&u, t, Combination { column_scales: Some(signs.clone()), ..Combination::times(-T::one()) })?;
             lane.solve(Side::Right, (Uplo::Upper, Diagonal::Unit), &v_top.adjoint(), t)?;
             lane.gemm(T::one(), &l2.adjoint(), &l1.adjoint(), T::zero(), &r)?;
-            lane.combine(&r, &r, Combination { row_scales: Some(signs), ..Combination::copy() })})?;
+            lane.combine(&r, &r, Combination { row_scales: Some(signs), ..Combination::copy() })?;
         }
         lane.broadcast(&ur, column)?;
-        lane.span("solve", || lane.solve(Side::Right, UPPER, &ur, &v.block(*top.., ..)))?;
+        lane.solve(Side::Right, UPPER, &ur, &v.block(*top.., ..))?;
         let shared = lane.share(t, (width, width), column, Scratch::Square(2))?;
         if !is_root {
             lane.assign(&shared, t)?;

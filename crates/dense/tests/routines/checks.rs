@@ -19,7 +19,8 @@ fn spoilt(right: &Mat<c64>, place: (usize, usize), factor: f64) -> Mat<c64> {
 
 #[test]
 fn each_check_fails_a_spoilt_result() {
-    let (square, tall, b, wide_b) = (dominant::<f64>(M, 1), random::<f64>((M, N), 2), random::<f64>((M, 5), 3), random::<f64>((M, 40), 4));
+    let (square, tall, b, wide_b) =
+        (dominant::<f64>(M, 1), random::<f64>((M, N), 2), random::<f64>((M, 5), 3), random::<f64>((M, 40), 4));
     let (lu, qr) = (tall.partial_piv_lu(), tall.qr());
     let packed_lu = Mat::from_fn(M, N, |i, j| if i > j { lu.L()[(i, j)] } else { lu.U()[(i, j)] });
     let (q, r) = (qr.compute_Q(), Mat::from_fn(M, N, |i, j| if i <= j { qr.R()[(i, j)] } else { f64::NAN.into() }));

@@ -32,7 +32,11 @@ impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
         let (stored, order, k) = (self.whole(&a), order_after_swaps(m, factors.pivots().iter().copied()), m.min(n));
         let lower = part(&stored, Part::StrictlyLower, (m, k)) + Mat::<c64>::identity(m, k);
         let product = &lower * part(&stored, Part::Upper, (k, n));
-        assert_close::<T>(product.as_ref(), Mat::from_fn(m, n, |i, j| a0[(order[i], j)]).as_ref(), 10.0 + 2.0 * k as f64);
+        assert_close::<T>(
+            product.as_ref(),
+            Mat::from_fn(m, n, |i, j| a0[(order[i], j)]).as_ref(),
+            10.0 + 2.0 * k as f64,
+        );
         assert!(lower.norm_max() <= if T::TYPE.is_complex() { 1.42 } else { 1.0 }, "a pivot was not the largest");
         if T::TYPE == ScalarType::D && pivoting == Pivoting::Partial {
             assert_eq!(order[..k], a0.partial_piv_lu().P().arrays().0[..k]);
@@ -59,7 +63,8 @@ impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
 
     fn gels<T: Scalar>(&self, (m, n): (usize, usize), nrhs: usize, is_adjoint: bool) {
         let (a0, b0) = (random::<T>((m, n), 1), random::<T>((m, nrhs), 2));
-        let b = self.spread::<T>(&Mat::from_fn(m.max(n), nrhs, |i, j| if i < m { b0[(i, j)] } else { f64::NAN.into() }));
+        let b =
+            self.spread::<T>(&Mat::from_fn(m.max(n), nrhs, |i, j| if i < m { b0[(i, j)] } else { f64::NAN.into() }));
         assert_eq!(self.context.gels(&self.spread_as(&a0, is_adjoint), &b).unwrap(), Ok(()));
         let theirs = if m >= n { a0.qr().solve_lstsq(&b0) } else { a0.thin_svd().unwrap().pseudoinverse() * &b0 };
         assert_close::<T>(self.whole(&b).get(..n, ..), theirs.as_ref(), 100.0 * condition(&a0));
@@ -102,7 +107,8 @@ proptest! {
 #[test]
 fn qr_is_orthogonal_whatever_the_rank_and_the_scale() {
     fn all<T: Scalar>(rank: &Rank<impl Backend<Stream: DenseKernels>>) {
-        let (values, reach) = (random::<T>((45, 30), 1), if T::TYPE.is_double() { 2f64.powi(900) } else { 2f64.powi(100) });
+        let (values, reach) =
+            (random::<T>((45, 30), 1), if T::TYPE.is_double() { 2f64.powi(900) } else { 2f64.powi(100) });
         let elements: [&dyn Fn(usize, usize) -> c64; 7] = [
             &|_, _| c64::ZERO,
             &|_, _| c64::ONE,
@@ -115,6 +121,15 @@ fn qr_is_orthogonal_whatever_the_rank_and_the_scale() {
         elements.into_iter().for_each(|element| drop(rank.geqrf::<T>(&Mat::from_fn(45, 30, element))));
     }
     on_ranks!(layout(2, 1, 13), rank => (all::<f32>(&rank), all::<c64>(&rank)));
+}
+
+/// Tiles this wide are split into two panels.
+#[test]
+fn lu_takes_very_wide_tiles() {
+    let a = random::<f64>((1300, 1200), 1);
+    for (nb, is_adjoint) in [(800, true), (2100, false)] {
+        on_ranks!(layout(2, 1, nb), rank => rank.getrf::<f64>(&a, Pivoting::Partial, 1, is_adjoint));
+    }
 }
 
 #[test]
@@ -142,7 +157,8 @@ fn every_rank_learns_of_the_first_bad_pivot() {
 
 #[test]
 fn a_panel_stream_has_the_threads_that_were_asked_for() {
-    let (stream, (sender, counts)) = (Cpu::new(1).stream(Priority::High).unwrap().with_threads(3).unwrap(), std::sync::mpsc::channel());
+    let (stream, (sender, counts)) =
+        (Cpu::new(1).stream(Priority::High).unwrap().with_threads(3).unwrap(), std::sync::mpsc::channel());
     stream.launch(move || sender.send(rayon::current_num_threads()).unwrap()).and_then(|()| stream.sync()).unwrap();
     assert_eq!((stream.threads(), counts.recv()), (3, Ok(3)));
 }

@@ -93,10 +93,17 @@ fn condition(a: &Mat<c64>) -> f64 {
 
 fn any_layout() -> impl Strategy<Value = Layout> {
     let order = proptest::sample::select(&[GridOrder::Column, GridOrder::Row][..]);
-    let (nb, inner_width) = (prop_oneof![3 => 3..20usize, 1 => 60..150usize], proptest::option::weighted(0.2, 1..20usize));
+    let (nb, inner_width) =
+        (prop_oneof![3 => 3..20usize, 1 => 60..150usize], proptest::option::weighted(0.2, 1..20usize));
     let options = (0..4usize, inner_width, proptest::option::weighted(0.2, 1..4usize))
         .prop_map(|(lookahead, inner_width, panel_threads)| Options { lookahead, inner_width, panel_threads });
-    (1..=3usize, 1..=3usize, order, nb, options).prop_map(|(p, q, order, nb, options)| Layout { p, q, order, nb, options })
+    (1..=3usize, 1..=3usize, order, nb, options).prop_map(|(p, q, order, nb, options)| Layout {
+        p,
+        q,
+        order,
+        nb,
+        options,
+    })
 }
 
 fn any_type() -> impl Strategy<Value = ScalarType> {

@@ -9,9 +9,16 @@ use crate::{Rank, any_layout, assert_close, cases, condition, dominant, layout, 
 
 impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
     /// With a triangle, it is Cholesky.
-    fn mixed<T: Scalar>(&self, uplo: Option<Uplo>, a0: &Mat<c64>, b0: &Mat<c64>, options: MixedOptions) -> Result<(Mat<c64>, Refinement), Unsolved> {
+    fn mixed<T: Scalar>(
+        &self,
+        uplo: Option<Uplo>,
+        a0: &Mat<c64>,
+        b0: &Mat<c64>,
+        options: MixedOptions,
+    ) -> Result<(Mat<c64>, Refinement), Unsolved> {
         let is_stored = |i, j| uplo.is_none_or(|uplo| Part::triangle(uplo).has(i, j));
-        let stored = Mat::from_fn(a0.nrows(), a0.nrows(), |i, j| if is_stored(i, j) { a0[(i, j)] } else { f64::NAN.into() });
+        let stored =
+            Mat::from_fn(a0.nrows(), a0.nrows(), |i, j| if is_stored(i, j) { a0[(i, j)] } else { f64::NAN.into() });
         let (a, b, x) = (self.spread::<T>(&stored), self.spread::<T>(b0), self.spread::<T>(b0));
         let outcome = match uplo {
             Some(uplo) => self.context.posv_mixed(uplo, [&a, &b, &x], options),
@@ -22,7 +29,8 @@ impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
     }
 
     fn agrees<T: Scalar>(&self, uplo: Option<Uplo>, (n, nrhs): (usize, usize), gmres: bool) {
-        let (a, b) = (if uplo.is_some() { dominant::<T>(n, 1) } else { random::<T>((n, n), 1) }, random::<T>((n, nrhs), 2));
+        let (a, b) =
+            (if uplo.is_some() { dominant::<T>(n, 1) } else { random::<T>((n, n), 1) }, random::<T>((n, nrhs), 2));
         let (x, how) = self.mixed::<T>(uplo, &a, &b, MixedOptions { gmres, ..MixedOptions::default() }).unwrap();
         assert!(how.precision != Precision::Double && how.steps <= 10 && (how.used_gmres || !gmres), "{how:?}");
         assert_close::<T>(x.as_ref(), a.partial_piv_lu().solve(b).as_ref(), (10 + n) as f64 * condition(&a));

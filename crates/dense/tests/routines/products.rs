@@ -20,7 +20,8 @@ impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
         let (a, c0) = (random::<T>((n, k), 1), dominant::<T>(n, 2));
         let (c, product) = (self.spread::<T>(&c0), &a * a.adjoint());
         self.context.herk(uplo, 1.5, &self.spread_as(&a, is_adjoint), -2.0, &c).unwrap();
-        let updated = |i, j| if Part::triangle(uplo).has(i, j) { 1.5 * product[(i, j)] - 2.0 * c0[(i, j)] } else { c0[(i, j)] };
+        let updated =
+            |i, j| if Part::triangle(uplo).has(i, j) { 1.5 * product[(i, j)] - 2.0 * c0[(i, j)] } else { c0[(i, j)] };
         assert_close::<T>(self.whole(&c).as_ref(), Mat::from_fn(n, n, updated).as_ref(), 30.0);
     }
 
@@ -36,7 +37,8 @@ impl<B: Backend<Stream: DenseKernels>> Rank<'_, B> {
         };
         let b = random::<T>(if right { (count, n) } else { (n, count) }, 2);
         let (a, x) = (self.spread_as::<T>(&triangle(f64::NAN), flip_a), self.spread_as::<T>(&b, flip_b));
-        let (side, diagonal) = ([Side::Left, Side::Right][usize::from(right)], [Diagonal::Stored, Diagonal::Unit][usize::from(unit)]);
+        let (side, diagonal) =
+            ([Side::Left, Side::Right][usize::from(right)], [Diagonal::Stored, Diagonal::Unit][usize::from(unit)]);
         self.context.trsm(side, (uplo, diagonal), alpha, &a, &x).unwrap();
         let product = if right { self.whole(&x) * triangle(0.0) } else { triangle(0.0) * self.whole(&x) };
         assert_close::<T>(product.as_ref(), (Scale(alpha.cast::<c64>()) * b).as_ref(), 30.0);

@@ -14,7 +14,11 @@ pub fn write_array<T: Scalar>(comm: &Comm, path: &Path, columns: usize, part: &[
         let mut file = std::io::BufWriter::new(File::create(path)?);
         let (field, bytes) =
             (if T::TYPE.is_complex() { "complex" } else { "real" }, parts.iter().map(Vec::len).sum::<usize>());
-        writeln!(file, "%%MatrixMarket matrix array {field} general\n{} {columns}", bytes / size_of::<T>() / columns.max(1))?;
+        writeln!(
+            file,
+            "%%MatrixMarket matrix array {field} general\n{} {columns}",
+            bytes / size_of::<T>() / columns.max(1)
+        )?;
         let digits =
             |number: f64| if T::TYPE.is_double() { format!("{number:e}") } else { format!("{:e}", number as f32) };
         for value in parts.iter().flat_map(|part| part.chunks(size_of::<T>())).map(bytemuck::pod_read_unaligned::<T>) {

@@ -42,7 +42,8 @@ pub fn combine<F: Scalar, T: Scalar>(from: &MatrixView<F>, to: &MatrixView<T>, h
     /// Columns go in bunches, and rows in runs, so that a transposed read stays in the cache.
     const BUNCH: usize = 32;
     let (source, mut target, height) = ((!is_same(from, to)).then(|| from.read()), to.write(), to.rows());
-    let [row_scales, column_scales] = [&how.row_scales, &how.column_scales].map(|scales| scales.as_ref().map(Buffer::read));
+    let [row_scales, column_scales] =
+        [&how.row_scales, &how.column_scales].map(|scales| scales.as_ref().map(Buffer::read));
     let (source, run) = (source.as_ref().map(|source| source.as_ref()), if transposes { 256 } else { 2048 });
     let (row_scales, column_scales) = (row_scales.as_deref(), column_scales.as_deref());
     let (mut columns, &Combination { alpha, adds, is_conjugated, part, .. }) = (target.columns_mut(), how);
@@ -96,7 +97,13 @@ fn swap_conjugates<'a, T: Scalar>(a: MatMut<'a, T>, b: MatMut<'a, T>) {
     if rows * cols <= 1024 {
         return faer::zip!(a, b).for_each(|faer::unzip!(a, b)| (*a, *b) = (b.conjugate(), a.conjugate()));
     }
-    let halves = |matrix| if rows > cols { MatMut::split_at_row_mut(matrix, rows / 2) } else { MatMut::split_at_col_mut(matrix, cols / 2) };
+    let halves = |matrix| {
+        if rows > cols {
+            MatMut::split_at_row_mut(matrix, rows / 2)
+        } else {
+            MatMut::split_at_col_mut(matrix, cols / 2)
+        }
+    };
     let (a, b) = (halves(a), halves(b));
     both(rows * cols > GRAIN, || swap_conjugates(a.0, b.0), || swap_conjugates(a.1, b.1));
 }
@@ -136,7 +143,13 @@ pub fn move_rows<T: Scalar>(from: &Rows<T>, to: &Rows<T>) {
                 });
             }
             for (&row, values) in targets.iter().zip(held.chunks(len)) {
-                strip_of_target.as_mut().col_mut(row).try_as_col_major_mut().unwrap().as_slice_mut().copy_from_slice(values);
+                strip_of_target
+                    .as_mut()
+                    .col_mut(row)
+                    .try_as_col_major_mut()
+                    .unwrap()
+                    .as_slice_mut()
+                    .copy_from_slice(values);
             }
         } else {
             for (j, column) in (first..).zip(strip_of_target.col_iter_mut()) {

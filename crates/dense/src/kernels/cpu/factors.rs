@@ -21,7 +21,8 @@ fn note(info: &mut usize, column: usize) {
 }
 
 pub fn factor<T: Scalar>(view: &MatrixView<T>, how: &Factoring) {
-    let (mut stored, info, mut signs) = (view.write(), &mut how.info.write()[0], how.signs().map(|signs| signs.write()));
+    let (mut stored, info, mut signs) =
+        (view.write(), &mut how.info.write()[0], how.signs().map(|signs| signs.write()));
     // The transpose of an adjoint's storage is its conjugate, whose factors are the conjugates too.
     let mut a = if view.is_adjoint() { stored.as_mut().transpose_mut() } else { stored.as_mut() };
     for k in 0..a.ncols() {

@@ -29,7 +29,12 @@ impl DenseKernels for CpuStream {
         self.launch(move || elements::set(&stored, part, values))
     }
 
-    fn combine<F: Scalar, T: Scalar>(&self, from: &MatrixView<F>, to: &MatrixView<T>, how: Combination<T>) -> Result<()> {
+    fn combine<F: Scalar, T: Scalar>(
+        &self,
+        from: &MatrixView<F>,
+        to: &MatrixView<T>,
+        how: Combination<T>,
+    ) -> Result<()> {
         let ((how, transposes), from, to) = (how.on_storage(from, to), from.stored(), to.stored());
         if to.is_empty() { Ok(()) } else { self.launch(move || elements::combine(&from, &to, &how, transposes)) }
     }
@@ -40,10 +45,18 @@ impl DenseKernels for CpuStream {
         self.launch(move || sums::add_magnitudes(&a, &x.read(), &mut y.write()))
     }
 
-    fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, xy: [&Buffer<V>; 2]) -> Result<()> {
+    fn add_hermitian<T: Scalar, V: Scalar>(
+        &self,
+        a: &Matrix<T>,
+        uplo: Uplo,
+        of_magnitudes: bool,
+        xy: [&Buffer<V>; 2],
+    ) -> Result<()> {
         let (a, [x, y], threads) = (a.clone(), xy.map(Buffer::clone), self.threads());
         self.launch(move || match of_magnitudes {
-            true => sums::add_hermitian(&a, uplo, (&x.read(), &mut y.write()), threads, |value| V::from_real(value.modulus())),
+            true => sums::add_hermitian(&a, uplo, (&x.read(), &mut y.write()), threads, |value| {
+                V::from_real(value.modulus())
+            }),
             false => sums::add_hermitian(&a, uplo, (&x.read(), &mut y.write()), threads, |value| value.cast()),
         })
     }
@@ -65,7 +78,7 @@ impl DenseKernels for CpuStream {
         a: &MatrixView<T>,
         b: &MatrixView<T>,
     ) -> Result<()> {
-        let smallest = if b.cols() < 32 { 256 } else { crate::knob("K_CPUTRSM", 32) };
+        let smallest = if b.cols() < 32 { 256 } else { 32 };
         if b.rows() <= smallest {
             return self.trsm(Side::Left, form.0, form.1, a, b);
         }
@@ -85,7 +98,13 @@ impl DenseKernels for CpuStream {
         8
     }
 
-    fn pivot<T: Scalar>(&self, _: &Signals, panel: &MatrixView<T>, columns: Range<usize>, pivots: &Pivots) -> Result<()> {
+    fn pivot<T: Scalar>(
+        &self,
+        _: &Signals,
+        panel: &MatrixView<T>,
+        columns: Range<usize>,
+        pivots: &Pivots,
+    ) -> Result<()> {
         assert!(!panel.is_adjoint());
         let (panel, pivots) = (panel.clone(), pivots.clone());
         self.launch(move || factors::pivot(&panel, columns, &pivots))

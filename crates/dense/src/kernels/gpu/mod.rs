@@ -11,7 +11,10 @@ use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Scal
 use super::{Combination, DenseKernels, Factoring, Halves, MOST_MOVES, Part, Pivots, Rows};
 use crate::{Axis, Generator, Matrix};
 
-static ELEMENTS: Source = kernel_source!("elements.cu");
+static ELEMENTS: Source = kernel_source!("elements.cu" after "common.cuh");
+static HALVES: Source = kernel_source!("halves.cu" after "common.cuh");
+static MOVES: Source = kernel_source!("moves.cu" after "common.cuh");
+static SUMS: Source = kernel_source!("sums.cu" after "common.cuh");
 
 /// This many blocks, as far as a grid goes.
 fn blocks(count: usize) -> Launch {
@@ -38,12 +41,17 @@ impl DenseKernels for GpuStream {
         let (rows, cols) = (axis(rows), axis(cols));
         // SAFETY: the arguments are `generate`'s, and it writes only the view's elements.
         unsafe {
-            self.launch(kernel, blocks(local.cols()), [local.buffer(), &local.stride(), &rows, &cols, &Value(generator)])
+            self.launch(
+                kernel,
+                blocks(local.cols()),
+                [local.buffer(), &local.stride(), &rows, &cols, &Value(generator)],
+            )
         }
     }
 
     fn set<T: Scalar>(&self, a: &MatrixView<T>, part: Part, values: [T; 2]) -> Result<()> {
-        let (kernel, band) = (self.gpu().kernel(&ELEMENTS, c"set", T::TYPE)?, part.transposed_if(a.is_adjoint()).band());
+        let (kernel, band) =
+            (self.gpu().kernel(&ELEMENTS, c"set", T::TYPE)?, part.transposed_if(a.is_adjoint()).band());
         let [off, on] = values.map(|value| Value(parts(if a.is_adjoint() { value.conjugate() } else { value })));
         let a = a.stored();
         let launch = blocks(if a.is_empty() { 0 } else { a.cols() });
@@ -51,7 +59,12 @@ impl DenseKernels for GpuStream {
         unsafe { self.launch(kernel, launch, [a.buffer(), &a.stride(), &a.rows(), &a.cols(), &Value(band), &off, &on]) }
     }
 
-    fn combine<F: Scalar, T: Scalar>(&self, from: &MatrixView<F>, to: &MatrixView<T>, how: Combination<T>) -> Result<()> {
+    fn combine<F: Scalar, T: Scalar>(
+        &self,
+        from: &MatrixView<F>,
+        to: &MatrixView<T>,
+        how: Combination<T>,
+    ) -> Result<()> {
         assert!(F::TYPE == T::TYPE || F::TYPE == T::Wide::TYPE);
         let kernel = self.gpu().kernel(&ELEMENTS, if F::TYPE == T::TYPE { c"combine" } else { c"narrow" }, T::TYPE)?;
         let ((how, transposes), to) = (how.on_storage(from, to), to.stored());
@@ -61,7 +74,9 @@ impl DenseKernels for GpuStream {
         let (band, alpha) = (Value(how.part.band()), Value(parts(how.alpha)));
         let launch = blocks(to.rows().div_ceil(32) * to.cols().div_ceil(32));
         // SAFETY: the arguments are those of both kernels, and `on_storage` has checked the sizes.
-        unsafe { self.launch(kernel, launch, [from.buffer(), to.buffer(), &Value(sizes), &band, &alpha, &rows, &columns]) }
+        unsafe {
+            self.launch(kernel, launch, [from.buffer(), to.buffer(), &Value(sizes), &band, &alpha, &rows, &columns])
+        }
     }
 
     fn add_magnitudes<T: Scalar>(&self, a: &MatrixView<T>, x: &Buffer<f64>, y: &Buffer<f64>) -> Result<()> {
@@ -70,45 +85,75 @@ impl DenseKernels for GpuStream {
             true => (c"column_magnitudes", a.rows()),
             false => (c"row_magnitudes", a.rows().div_ceil(Launch::THREADS) * a.cols().div_ceil(64)),
         };
-        let (kernel, a) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, a.stored());
+        let (kernel, a) = (self.gpu().kernel(&SUMS, name, T::TYPE)?, a.stored());
         // SAFETY: the arguments are those of both kernels, and the sizes agree.
         unsafe { self.launch(kernel, blocks(count), [a.buffer(), &a.stride(), &a.rows(), &a.cols(), x, y]) }
     }
 
-    fn add_hermitian<T: Scalar, V: Scalar>(&self, a: &Matrix<T>, uplo: Uplo, of_magnitudes: bool, [x, y]: [&Buffer<V>; 2]) -> Result<()> {
-        let (name, scalar) = if of_magnitudes { (c"hermitian_magnitudes", ScalarType::D) } else { (c"hermitian_products", T::Wide::TYPE) };
+    fn add_hermitian<T: Scalar, V: Scalar>(
+        &self,
+        a: &Matrix<T>,
+        uplo: Uplo,
+        of_magnitudes: bool,
+        [x, y]: [&Buffer<V>; 2],
+    ) -> Result<()> {
+        let (name, scalar) = if of_magnitudes {
+            (c"hermitian_magnitudes", ScalarType::D)
+        } else {
+            (c"hermitian_products", T::Wide::TYPE)
+        };
         let (Matrix { rows, cols, local, .. }, band) = (a, Value(Part::triangle(uplo).band()));
         assert!(V::TYPE == scalar && x.len() == y.len() && !local.is_adjoint());
         assert_eq!((rows.local_len(), cols.local_len()), (local.rows(), local.cols()));
-        let (kernel, count) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, x.len() / (local.rows() + local.cols()).max(1));
+        let (kernel, count) =
+            (self.gpu().kernel(&SUMS, name, T::TYPE)?, x.len() / (local.rows() + local.cols()).max(1));
         let launch = blocks(local.rows().div_ceil(64) * local.cols().div_ceil(64));
         // SAFETY: the arguments are those of both kernels, and the vectors have the type and the length that they take.
-        unsafe { self.launch(kernel, launch, [local.buffer(), &local.stride(), &axis(rows), &axis(cols), &band, x, y, &count]) }
+        unsafe {
+            self.launch(
+                kernel,
+                launch,
+                [local.buffer(), &local.stride(), &axis(rows), &axis(cols), &band, x, y, &count],
+            )
+        }
     }
 
     fn move_rows<T: Scalar>(&self, from: Rows<T>, to: Rows<T>) -> Result<()> {
         let (Rows { matrix: source, list: sources }, Rows { matrix: target, list: targets }) = (&from, &to);
         let (count, cols) = (to.len(), target.cols());
-        assert!(count <= MOST_MOVES && (from.len(), source.cols(), source.is_adjoint()) == (count, cols, target.is_adjoint()));
+        assert!(
+            count <= MOST_MOVES
+                && (from.len(), source.cols(), source.is_adjoint()) == (count, cols, target.is_adjoint())
+        );
         let (name, launch) = match target.is_adjoint() {
             _ if count == 0 => return Ok(()),
             true => (c"move_whole_rows", blocks(cols.div_ceil(4 * Launch::THREADS) * count.div_ceil(8))),
             false => (c"move_in_columns", blocks(cols)),
         };
-        let (kernel, sources, targets) = (self.gpu().kernel(&ELEMENTS, name, T::TYPE)?, sources.as_ref(), targets.as_ref());
+        let (kernel, sources, targets) =
+            (self.gpu().kernel(&MOVES, name, T::TYPE)?, sources.as_ref(), targets.as_ref());
         // SAFETY: the arguments are those of both kernels, the rows fit their registers, and lists name only rows.
         unsafe {
             self.launch(
                 kernel,
                 launch,
-                [source.buffer(), &source.stride(), target.buffer(), &target.stride(), &cols, &sources, &targets, &count],
+                [
+                    source.buffer(),
+                    &source.stride(),
+                    target.buffer(),
+                    &target.stride(),
+                    &cols,
+                    &sources,
+                    &targets,
+                    &count,
+                ],
             )
         }
     }
 
     fn take_adjoint<T: Scalar>(&self, a: &MatrixView<T>) -> Result<()> {
         assert_eq!(a.rows(), a.cols());
-        let (kernel, down) = (self.gpu().kernel(&ELEMENTS, c"take_adjoint", T::TYPE)?, a.rows().div_ceil(32));
+        let (kernel, down) = (self.gpu().kernel(&MOVES, c"take_adjoint", T::TYPE)?, a.rows().div_ceil(32));
         // SAFETY: the arguments are `take_adjoint`'s, and it stays within the view.
         unsafe { self.launch(kernel, blocks((down + 1) * down.div_ceil(2)), [a.buffer(), &a.stride(), &a.rows()]) }
     }
@@ -144,7 +189,13 @@ impl DenseKernels for GpuStream {
         factors::Elimination::new::<T>(self, height).width
     }
 
-    fn pivot<T: Scalar>(&self, signals: &Signals, panel: &MatrixView<T>, columns: Range<usize>, pivots: &Pivots) -> Result<()> {
+    fn pivot<T: Scalar>(
+        &self,
+        signals: &Signals,
+        panel: &MatrixView<T>,
+        columns: Range<usize>,
+        pivots: &Pivots,
+    ) -> Result<()> {
         factors::pivot(self, signals, panel, columns, pivots)
     }
 
@@ -153,7 +204,7 @@ impl DenseKernels for GpuStream {
     }
 
     fn halve<T: Scalar>(&self, a: &MatrixView<T>, halves: &Halves) -> Result<()> {
-        let (kernel, [down, across]) = (self.gpu().kernel(&ELEMENTS, c"halve", T::TYPE)?, strides(a));
+        let (kernel, [down, across]) = (self.gpu().kernel(&HALVES, c"halve", T::TYPE)?, strides(a));
         let [is_split, is_first, is_conjugated] = [halves.is_split, halves.is_first, a.is_adjoint()].map(usize::from);
         let scale = Halves::SCALE.to_bits() as usize;
         let how = Value([a.rows(), a.cols(), halves.depth, is_split, is_first, is_conjugated, down, across, scale]);
@@ -162,12 +213,27 @@ impl DenseKernels for GpuStream {
         unsafe { self.launch(kernel, launch, [a.buffer(), &how, halves.values.buffer(), &halves.values.stride()]) }
     }
 
-    fn multiply_halves<T: Scalar>(&self, [alpha, beta]: [f64; 2], panels: [Halves; 2], c: &MatrixView<T>) -> Result<()> {
+    fn multiply_halves<T: Scalar>(
+        &self,
+        [alpha, beta]: [f64; 2],
+        panels: [Halves; 2],
+        c: &MatrixView<T>,
+    ) -> Result<()> {
         let [first, second] = if c.is_adjoint() { [&panels[1], &panels[0]] } else { [&panels[0], &panels[1]] };
         assert!(first.is_first && !second.is_first && !T::TYPE.is_double());
         let (c, parts) = (c.stored(), size_of::<T>() / size_of::<f32>());
         let real = MatrixView::new(&c.buffer().cast::<f32>(), parts * c.rows(), c.cols(), parts * c.stride());
         let factors = [(alpha / (Halves::SCALE * Halves::SCALE)) as f32, beta as f32];
-        self.half_gemm(factors, [&first.values, &second.values], &real, if first.is_split { crate::knob("K_SPARE", 32) } else { 0 })
+        // Split products are for LU, whose panels need whole multiprocessors beside them.
+        let spared = if first.is_split { 32 } else { 0 };
+        // cuBLAS's fastest kernels take only multiples of eight, so ragged edges go apart.
+        let [[body, bottom], [left, right]] = [real.rows(), real.cols()].map(|len| [0..len / 8 * 8, len / 8 * 8..len]);
+        for (rows, cols) in [(body.clone(), left), (body, right), (bottom, 0..real.cols())] {
+            if !(rows.is_empty() || cols.is_empty()) {
+                let panels = [&first.values.block(.., rows.clone()), &second.values.block(.., cols.clone())];
+                self.half_gemm(factors, panels, &real.block(rows, cols), spared)?;
+            }
+        }
+        Ok(())
     }
 }
