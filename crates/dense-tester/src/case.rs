@@ -155,7 +155,7 @@ impl Case {
             ..6000 if routine.is_nopiv() && self.scalar.is_double() => 256,
             6000.. if routine.is_mixed() => 1024,
             12_000.. if family == Family::Qr => 768,
-            ..12_000 => 512,
+            3000..12_000 => 512,
             _ => 1024,
         }
     }

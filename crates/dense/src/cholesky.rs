@@ -5,7 +5,7 @@ use std::ops::Range;
 use shakedown_backend::{Backend, Diagonal, MatrixView, Result, Scalar, Side, Uplo};
 
 use crate::hermitian::{HermitianUpdate, as_lower};
-use crate::kernels::{Factoring, Method};
+use crate::kernels::{Factoring, Halving, Method};
 use crate::lane::Scratch;
 use crate::outcome::then;
 use crate::panel::Panel;
@@ -75,7 +75,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         lane.span("panel", || match precision.has_halves() {
             true => {
                 let inverse = if a.rows.owns(k.start) { self.factor_and_invert(&tile, how)? } else { tile.stored() };
-                self.times_square(
+                self.times_inverse(
                     &below,
                     &lane.share(&inverse, (width, width), &column, Scratch::Square(0))?,
                     precision,
@@ -101,13 +101,16 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         lane.assign(&top, tile).map(|()| inverse)
     }
 
-    /// B = BS, in half precision.
-    fn times_square<T: Scalar>(&self, b: &MatrixView<T>, square: &MatrixView<T>, precision: Precision) -> Result<()> {
-        let ready = |whole: MatrixView<T>, is_first, room| {
+    /// B = B × `inverse`, in half precision.
+    fn times_inverse<T: Scalar>(&self, b: &MatrixView<T>, inverse: &MatrixView<T>, precision: Precision) -> Result<()> {
+        let ready = |whole: MatrixView<T>, how, room| {
             let axis = Axis { len: whole.rows(), nb: 1, procs: 1, me: Some(0) };
-            self.urgent.in_precision(Panel::new(axis, axis.all(), whole), precision, is_first, Scratch::Product(room))
+            self.urgent.halved(Panel::new(axis, axis.all(), whole), how, Scratch::Product(room))
         };
-        let (left, right) = (ready(b.clone(), !b.is_adjoint(), 0)?, ready(square.adjoint(), b.is_adjoint(), 1)?);
+        // An inverse grows as the root of the condition number.
+        let wide_range = Halving { largest: 16_384.0, ..precision.halving(b.is_adjoint()) };
+        let (left, right) =
+            (ready(b.clone(), precision.halving(!b.is_adjoint()), 0)?, ready(inverse.adjoint(), wide_range, 1)?);
         self.urgent.multiply([1.0, 0.0], (&left, left.range.clone()), (&right, right.range.clone()), b)
     }
 }

@@ -32,7 +32,8 @@ pub(crate) enum Scratch {
     Pinned,
 }
 
-type Timed<E> = (&'static str, [E; 2]);
+/// A name, with the events before and after its work.
+type Timed<S> = (&'static str, [<S as Stream>::Event; 2]);
 
 pub(crate) struct Lane<'a, B: Backend> {
     stream: B::Stream,
@@ -42,7 +43,7 @@ pub(crate) struct Lane<'a, B: Backend> {
     /// Kept between calls, so that peers map each buffer once.
     workspace: RefCell<HashMap<Scratch, Buffer<u8>>>,
     /// Present while a trace is taken.
-    pub spans: RefCell<Option<Vec<Timed<<B::Stream as Stream>::Event>>>>,
+    pub spans: RefCell<Option<Vec<Timed<B::Stream>>>>,
 }
 
 impl<B: Backend> Deref for Lane<'_, B> {
@@ -108,6 +109,18 @@ impl<'a, B: Backend<Stream: DenseKernels>> Lane<'a, B> {
     /// Copies between matrices of any orientation.
     pub fn assign<T: Scalar>(&self, from: &MatrixView<T>, to: &MatrixView<T>) -> Result<()> {
         self.combine(from, to, Combination::copy())
+    }
+
+    /// C = αAB + βC.
+    pub fn gemm<T: Scalar>(
+        &self,
+        alpha: T,
+        a: &MatrixView<T>,
+        b: &MatrixView<T>,
+        beta: T,
+        c: &MatrixView<T>,
+    ) -> Result<()> {
+        self.product([alpha, beta], [a, b, c])
     }
 
     /// B = A⁻¹B from the left, or BA⁻¹ from the right, with the `uplo` triangle of A.

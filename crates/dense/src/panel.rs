@@ -4,9 +4,9 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 
 use itertools::Itertools;
-use shakedown_backend::{Backend, Blas, MatrixView, Result, Scalar};
+use shakedown_backend::{Backend, MatrixView, Result, Scalar};
 
-use crate::kernels::Halves;
+use crate::kernels::{Halves, Halving};
 use crate::lane::{Lane, Scratch};
 use crate::{Axis, DenseKernels};
 
@@ -24,6 +24,11 @@ pub enum Precision {
 impl Precision {
     pub(crate) fn of<T: Scalar>() -> Self {
         if T::TYPE.is_double() { Self::Double } else { Self::Single }
+    }
+
+    /// The factors of an equilibrated matrix are seldom above 1. If they outgrow this, refinement stalls and steps up.
+    pub(crate) fn halving(self, is_first: bool) -> Halving {
+        Halving { is_split: self == Self::SplitHalf, is_first, largest: 16.0 }
     }
 
     pub(crate) fn has_halves(self) -> bool {
@@ -79,7 +84,8 @@ impl<T: Scalar> Panel<T> {
 }
 
 impl<B: Backend<Stream: DenseKernels>> Lane<'_, B> {
-    /// Makes a panel ready for [`Self::multiply`]. It `is_first` if it matches the rows of the result as that is stored.
+    /// Makes a panel of a factor ready for [`Self::multiply`]. It `is_first` if it matches the rows of the result as that is
+    /// stored.
     pub fn in_precision<T: Scalar>(
         &self,
         panel: Panel<T>,
@@ -87,12 +93,12 @@ impl<B: Backend<Stream: DenseKernels>> Lane<'_, B> {
         is_first: bool,
         room: Scratch,
     ) -> Result<Panel<T>> {
-        let halve = || {
-            let is_split = precision == Precision::SplitHalf;
-            let halves = Halves::new(&panel.whole, is_split, is_first, |size| self.matrix(room, size))?;
-            self.halve(&panel.whole, &halves).map(|()| halves)
-        };
-        Ok(Panel { halves: precision.has_halves().then(halve).transpose()?, ..panel })
+        if precision.has_halves() { self.halved(panel, precision.halving(is_first), room) } else { Ok(panel) }
+    }
+
+    pub fn halved<T: Scalar>(&self, panel: Panel<T>, how: Halving, room: Scratch) -> Result<Panel<T>> {
+        let halves = Halves::new(&panel.whole, how, |size| self.matrix(room, size))?;
+        self.halve(&panel.whole, &halves).map(|()| Panel { halves: Some(halves), ..panel })
     }
 
     /// C = α left rightᴴ + βC, for some rows of each panel.

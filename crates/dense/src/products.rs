@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use shakedown_backend::{Backend, Blas, Result, Scalar, Uplo};
+use shakedown_backend::{Backend, Result, Scalar, Uplo};
 
 use crate::hermitian::{HermitianUpdate, as_lower};
 use crate::lane::Scratch;

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use shakedown_backend::{Backend, Blas, Diagonal, MatrixView, Result, Scalar, Side, Stream, Uplo};
+use shakedown_backend::{Backend, Diagonal, Result, Scalar, Side, Stream, Uplo};
 
 use crate::kernels::Combination;
 use crate::lane::{Lane, Scratch};
-use crate::messages::Group;
-use crate::{Context, DenseKernels, Matrix};
+use crate::panel::Panel;
+use crate::{Axis, Context, DenseKernels, Matrix};
 
 /// The rows of each step, with the rows that are solved after them.
 fn steps<T>(uplo: Uplo, a: &Matrix<T>) -> Vec<(Range<usize>, Range<usize>)> {
@@ -79,50 +79,40 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// The triangle stays where it is, and the right-hand sides, which are one tile wide, move.
     fn solve_for_few<T: Scalar>(&self, form: (Uplo, Diagonal), a: &Matrix<T>, b: &Matrix<T>) -> Result<()> {
         let (mut pipeline, lane, width) = (self.pipeline(a.cols), &self.urgent, b.cols.len);
-        // This rank's share of -A X, for the part of X that is known so far.
-        let sums = lane.matrix(Scratch::Product(0), (a.rows.local_len(), width))?;
-        lane.fill_bytes(sums.buffer(), 0)?;
+        let panel = |axis: Axis, room| -> Result<_> {
+            Ok(Panel::new(axis, axis.all(), lane.matrix(Scratch::Product(room), (axis.local_len(), width))?))
+        };
+        // A grid row's shares add up to B - A X, for the part of X that is known so far.
+        let (shares, solved) = (panel(a.rows, 0)?, panel(a.cols, 1)?);
+        let given = lane.share_column(b, b.rows.all(), &b.cols.all(), Scratch::ColumnPanel(0))?;
+        let given = lane.deal_onto(given, [b.grid, a.grid], Scratch::ColumnPanel(1))?;
+        if a.cols.owns(0) {
+            lane.assign(&given.whole, &shares.whole)
+        } else {
+            lane.fill_bytes(shares.whole.buffer(), 0)
+        }?;
         for (k, rest) in steps(form.0, a) {
-            let (solver, keeper, kept) = (a.owner(k.start, k.start), b.owner(k.start, 0), b.part(k.clone(), 0..width));
-            let (x, total) = (Scratch::RowPanel(pipeline.begin_step()?), Scratch::Square(0));
-            let (x, total) = (lane.matrix(x, (k.len(), width))?, lane.matrix(total, (k.len(), width))?);
+            pipeline.begin_step()?;
             // X(k) = A(k, k)⁻¹ (B(k) - Σ A(k, l) X(l))
-            if lane.rank() == keeper {
-                lane.assign(&kept, &x)?;
-            }
-            self.pass(&x, keeper, solver)?;
+            let x = lane.matrix(Scratch::Square(0), (k.len(), width))?;
             if a.rows.owns(k.start) {
-                lane.assign(&sums.block(a.rows.local(k.clone()), ..), &total)?;
-                lane.sum(&total, &a.row_group(k.start))?;
+                lane.assign(&shares.part(k.clone()), &x)?;
+                lane.sum(&x, &a.row_group(k.start))?;
             }
-            if lane.rank() == solver {
-                lane.combine(&total, &x, Combination::add())?;
+            if a.owner(k.start, k.start) == lane.rank() {
                 lane.solve(Side::Left, form, &a.part(k.clone(), k.clone()), &x)?;
             }
             if a.cols.owns(k.start) {
                 lane.broadcast(&x, &a.column_group(k.start))?;
+                lane.assign(&x, &solved.part(k.clone()))?;
             }
-            self.pass(&x, solver, keeper)?;
-            if lane.rank() == keeper {
-                lane.assign(&x, &kept)?;
-            }
-            pipeline.update_rest(a.rows.nb, &k, rest, |lane, rows| match a.cols.owns(k.start) {
-                true => lane.gemm(
-                    -T::one(),
-                    &a.part(rows.clone(), k.clone()),
-                    &x,
-                    T::one(),
-                    &sums.block(a.rows.local(rows), ..),
-                ),
-                false => Ok(()),
+            pipeline.update_rest(a.rows.nb, &k, rest, |lane, rows| {
+                let (block, x) = (a.part(rows.clone(), k.clone()), solved.part(k.clone()));
+                if block.is_empty() { Ok(()) } else { lane.gemm(-T::one(), &block, &x, T::one(), &shares.part(rows)) }
             })?;
         }
-        self.urgent.wait_for(&self.bulk)
-    }
-
-    /// Other ranks than these two do nothing.
-    fn pass<T: Scalar>(&self, matrix: &MatrixView<T>, from: usize, to: usize) -> Result<()> {
-        let takes_part = from != to && [from, to].contains(&self.urgent.rank());
-        if takes_part { self.urgent.broadcast(matrix, &Group { ranks: vec![from, to], root: 0 }) } else { Ok(()) }
+        lane.wait_for(&self.bulk)?;
+        let solved = lane.deal_onto(solved, [a.grid.transposed(), b.grid], Scratch::ColumnPanel(0))?;
+        if b.cols.owns(0) { lane.assign(&solved.whole, &b.local) } else { Ok(()) }
     }
 }

@@ -28,15 +28,13 @@ impl SiteBlas {
     pub fn load(name: &str, threads: usize) -> Result<Self> {
         let remedy = "give --blas a full path, or add the library's folder to LD_LIBRARY_PATH";
         let library = Library::open([name.to_owned()], remedy).map_err(Error::input)?;
-        // SAFETY: the first is only looked for. The others have this signature in OpenBLAS and in OpenMP.
+        // SAFETY: the first is only looked for. The second has this signature in OpenBLAS.
         unsafe {
             library.function::<unsafe extern "C" fn()>("dgemm_").map_err(|_| {
                 Error::input(format!("{name} is not a BLAS library with the usual names: it has no dgemm_"))
             })?;
-            for setter in ["openblas_set_num_threads", "omp_set_num_threads"] {
-                if let Ok(set_threads) = library.function::<unsafe extern "C" fn(c_int)>(setter) {
-                    set_threads(int(threads)?);
-                }
+            if let Ok(set_threads) = library.function::<unsafe extern "C" fn(c_int)>("openblas_set_num_threads") {
+                set_threads(int(threads)?);
             }
         }
         Ok(Self { library, name: name.to_owned().leak() })

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 pub use combine::{Combination, Part};
 pub use gpu::Signals;
-pub use halves::Halves;
+pub use halves::{Halves, Halving};
 use shakedown_backend::{Blas, Buffer, Diagonal, MatrixView, Result, Scalar, Stream, Uplo};
 
 use crate::{Generator, Matrix};
@@ -123,6 +123,11 @@ pub trait DenseKernels: Stream {
     /// Overwrites a square matrix with its adjoint.
     fn take_adjoint<T: Scalar>(&self, a: &MatrixView<T>) -> Result<()>;
 
+    /// [`Blas::gemm`], in as many calls as is fastest.
+    fn product<T: Scalar>(&self, [alpha, beta]: [T; 2], [a, b, c]: [&MatrixView<T>; 3]) -> Result<()> {
+        self.gemm(alpha, a, b, beta, c)
+    }
+
     /// At least the lower triangle of AᴴA.
     fn gram<T: Scalar>(&self, a: &MatrixView<T>, gram: &MatrixView<T>) -> Result<()> {
         self.herk(Uplo::Lower, 1.0, &a.adjoint(), 0.0, gram)
@@ -180,6 +185,6 @@ fn solve_by_halves<T: Scalar>(
     let (first, second) = if form.0 == Uplo::Lower { (0..half, half..n) } else { (half..n, 0..half) };
     let (known, rest) = (b.block(first.clone(), ..), b.block(second.clone(), ..));
     stream.solve_left(signals, form, &a.block(first.clone(), first.clone()), &known)?;
-    stream.gemm(-T::one(), &a.block(second.clone(), first), &known, T::one(), &rest)?;
+    stream.product([-T::one(), T::one()], [&a.block(second.clone(), first), &known, &rest])?;
     stream.solve_left(signals, form, &a.block(second.clone(), second), &rest)
 }

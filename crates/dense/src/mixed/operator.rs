@@ -1,6 +1,6 @@
 //! A matrix in double precision, as refinement uses it: times vectors that every rank has, and narrowed.
 
-use shakedown_backend::{Backend, Blas, Buffer, MatrixView, Result, Scalar, Stream, Uplo};
+use shakedown_backend::{Backend, Buffer, MatrixView, Result, Scalar, Stream, Uplo};
 
 use super::Scaling;
 use crate::hermitian::as_lower;

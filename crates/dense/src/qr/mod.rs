@@ -2,7 +2,7 @@
 
 mod panel;
 
-use shakedown_backend::{Backend, Blas, Diagonal, MatrixView, Result, Scalar, Uplo};
+use shakedown_backend::{Backend, Diagonal, MatrixView, Result, Scalar, Uplo};
 
 use crate::lane::{Lane, Scratch};
 use crate::messages::Group;

@@ -6,9 +6,7 @@
 
 use std::ops::Range;
 
-use shakedown_backend::{
-    Backend, Blas, Buffer, Diagonal, Error, MatrixView, Result, Scalar, Side, Stream, Uplo, max_or_nan,
-};
+use shakedown_backend::{Backend, Buffer, Diagonal, Error, MatrixView, Result, Scalar, Side, Stream, Uplo, max_or_nan};
 
 use crate::kernels::{Combination, Factoring, Method};
 use crate::lane::Scratch;

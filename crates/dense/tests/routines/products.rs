@@ -64,6 +64,19 @@ proptest! {
     }
 }
 
+/// A GPU cuts the edges off a product this large. The values are small integers, so every sum is exact.
+#[test]
+fn a_large_ragged_product_is_exact() {
+    let whole = |size, seed| random::<f32>(size, seed).map(|value| c64::from((4.0 * value.re).round()));
+    let given = [whole((2051, 1027), 1), whole((1027, 2049), 2), whole((2051, 2049), 3)];
+    let expected = &given[0] * &given[1] + Scale(c64::from(2.0)) * &given[2];
+    on_ranks!(layout(1, 1, 64), rank => for adjoints in [[false; 3], [true, true, false]] {
+        let [a, b, c] = [0, 1, 2].map(|i| rank.spread_as::<f32>(&given[i], adjoints[i]));
+        rank.context.gemm(1.0, &a, &b, 2.0, &c).unwrap();
+        assert!(rank.whole(&c) == expected);
+    });
+}
+
 /// A GPU has a kernel for one vector, for a few, and for very many.
 #[test]
 fn each_triangular_kernel_takes_every_form() {

@@ -26,6 +26,13 @@ fn strides<T: Scalar>(matrix: &MatrixView<T>) -> [usize; 2] {
     if matrix.is_adjoint() { [matrix.stride(), 1] } else { [1, matrix.stride()] }
 }
 
+/// The largest leading block whose sizes are multiples of `units`, and then what that leaves.
+fn body_and_edges((m, n): (usize, usize), units: [usize; 2]) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let (rows, cols) = (m - m % units[0], n - n % units[1]);
+    let blocks = [(0..rows, 0..cols), (0..rows, cols..n), (rows..m, 0..n)];
+    blocks.into_iter().filter(|(rows, cols)| !(rows.is_empty() || cols.is_empty()))
+}
+
 fn axis(axis: &Axis) -> Value<[usize; 4]> {
     Value([axis.local_len(), axis.nb, axis.procs, axis.me.unwrap_or(0)])
 }
@@ -158,13 +165,34 @@ impl DenseKernels for GpuStream {
         unsafe { self.launch(kernel, blocks((down + 1) * down.div_ceil(2)), [a.buffer(), &a.stride(), &a.rows()]) }
     }
 
+    /// The fastest kernels need whole 16-byte loads, so a large product leaves its ragged edges to calls of their own.
+    fn product<T: Scalar>(&self, [alpha, beta]: [T; 2], [a, b, c]: [&MatrixView<T>; 3]) -> Result<()> {
+        const LARGE: usize = 1 << 32;
+        let (m, n, k) = (c.rows(), c.cols(), a.cols());
+        if (m * n).saturating_mul(k) < LARGE {
+            return self.gemm(alpha, a, b, beta, c);
+        }
+        let unit = |is_contiguous: bool| if is_contiguous { 16 / size_of::<T>() } else { 1 };
+        let units = [unit(!a.is_adjoint() || !c.is_adjoint()), unit(b.is_adjoint() || c.is_adjoint())];
+        let whole_terms = k - k % unit(a.is_adjoint() || !b.is_adjoint());
+        for (rows, cols) in body_and_edges((m, n), units) {
+            for (terms, beta) in [(0..whole_terms, beta), (whole_terms..k, T::one())] {
+                if terms.start == 0 || !terms.is_empty() {
+                    let (a, b) = (a.block(rows.clone(), terms.clone()), b.block(terms, cols.clone()));
+                    self.gemm(alpha, &a, &b, beta, &c.block(rows.clone(), cols.clone()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// cuBLAS's herk does not share a long sum among its blocks, as its gemm does.
     fn gram<T: Scalar>(&self, a: &MatrixView<T>, gram: &MatrixView<T>) -> Result<()> {
         // A large one is worth leaving a quarter out of.
         let half = if a.cols() >= 768 { a.cols() / 2 } else { 0 };
         let (left, right) = (a.block(.., ..half), a.block(.., half..));
-        self.gemm(T::one(), &a.adjoint(), &left, T::zero(), &gram.block(.., ..half))?;
-        self.gemm(T::one(), &right.adjoint(), &right, T::zero(), &gram.block(half.., half..))
+        self.product([T::one(), T::zero()], [&a.adjoint(), &left, &gram.block(.., ..half)])?;
+        self.product([T::one(), T::zero()], [&right.adjoint(), &right, &gram.block(half.., half..)])
     }
 
     fn solve_left<T: Scalar>(
@@ -206,7 +234,7 @@ impl DenseKernels for GpuStream {
     fn halve<T: Scalar>(&self, a: &MatrixView<T>, halves: &Halves) -> Result<()> {
         let (kernel, [down, across]) = (self.gpu().kernel(&HALVES, c"halve", T::TYPE)?, strides(a));
         let [is_split, is_first, is_conjugated] = [halves.is_split, halves.is_first, a.is_adjoint()].map(usize::from);
-        let scale = Halves::SCALE.to_bits() as usize;
+        let scale = halves.scale.to_bits() as usize;
         let how = Value([a.rows(), a.cols(), halves.depth, is_split, is_first, is_conjugated, down, across, scale]);
         let launch = blocks(a.rows().div_ceil(32) * halves.depth.div_ceil(64));
         // SAFETY: the arguments are `halve`'s, and the halves were sized for this panel.
@@ -223,17 +251,12 @@ impl DenseKernels for GpuStream {
         assert!(first.is_first && !second.is_first && !T::TYPE.is_double());
         let (c, parts) = (c.stored(), size_of::<T>() / size_of::<f32>());
         let real = MatrixView::new(&c.buffer().cast::<f32>(), parts * c.rows(), c.cols(), parts * c.stride());
-        let factors = [(alpha / (Halves::SCALE * Halves::SCALE)) as f32, beta as f32];
+        let factors = [(alpha / (first.scale * second.scale)) as f32, beta as f32];
         // Split products are for LU, whose panels need whole multiprocessors beside them.
         let spared = if first.is_split { 32 } else { 0 };
-        // cuBLAS's fastest kernels take only multiples of eight, so ragged edges go apart.
-        let [[body, bottom], [left, right]] = [real.rows(), real.cols()].map(|len| [0..len / 8 * 8, len / 8 * 8..len]);
-        for (rows, cols) in [(body.clone(), left), (body, right), (bottom, 0..real.cols())] {
-            if !(rows.is_empty() || cols.is_empty()) {
-                let panels = [&first.values.block(.., rows.clone()), &second.values.block(.., cols.clone())];
-                self.half_gemm(factors, panels, &real.block(rows, cols), spared)?;
-            }
-        }
-        Ok(())
+        body_and_edges((real.rows(), real.cols()), [8; 2]).try_for_each(|(rows, cols)| {
+            let panels = [&first.values.block(.., rows.clone()), &second.values.block(.., cols.clone())];
+            self.half_gemm(factors, panels, &real.block(rows, cols), spared)
+        })
     }
 }
