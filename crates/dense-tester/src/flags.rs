@@ -104,7 +104,7 @@ pub struct DenseTester {
     /// The most columns of an LU or QR panel that are factored in one piece [default: the fastest]
     #[arg(long, value_delimiter = ',', value_parser = dims::positive_range, help_heading = METHOD)]
     pub ib: Vec<Sweep<usize>>,
-    /// Panels that may run ahead of the trailing update [default: 1]
+    /// Panels that may run ahead of the trailing update; more than 2 acts as 2 [default: 1]
     #[arg(long, value_delimiter = ',', value_parser = dims::range, help_heading = METHOD)]
     pub lookahead: Vec<Sweep<usize>>,
     /// On the CPU, threads of their own for panels [default: they share all of the rank's]

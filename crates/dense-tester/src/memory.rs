@@ -1,7 +1,7 @@
 //! Whether a case fits in memory, and if not, what would.
 
 use shakedown_backend::{Backend, BackendKind, Error, Result};
-use shakedown_dense::Grid;
+use shakedown_dense::{Grid, Options};
 use shakedown_launcher::{Job, Memory};
 
 use crate::case::{Case, Origin, Setup};
@@ -41,7 +41,7 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
     // Panels for each step in flight, one that is gathered, and QR's triangles.
     let has_panels = grid.ranks() > 1 || matches!(family, Family::Qr) || case.routine.is_mixed();
     let (width, depth) =
-        (setup.nb.min(case.sizes[1].max(case.sizes[2])) as f64, case.options.lookahead.min(longest / setup.nb));
+        (setup.nb.min(case.sizes[1].max(case.sizes[2])) as f64, case.options.lookahead.min(Options::DEEPEST_LOOKAHEAD));
     let workspace = if has_panels { width * (edges * (depth + 3) as f64 + longest as f64) } else { 0.0 };
     // The check keeps a few blocks of vectors, and refinement the bases of a few right-hand sides.
     let vectors = if case.routine.is_mixed() { (case.sizes[3].min(32) * 70) as f64 * bytes } else { 0.0 };

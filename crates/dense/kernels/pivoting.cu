@@ -24,6 +24,18 @@ struct alignas(16) Claim {
   }
 };
 
+// Divides by a pivot. The reciprocal of a subnormal one would overflow, so both sides are scaled first. Zero gives zero.
+struct Divisor {
+  Real boost;
+  T inverse;
+
+  INLINE Divisor(T pivot) : boost(magnitude(pivot) < (sizeof(Real) == 4 ? Real(1e-30) : Real(1e-290)) ? 0x1p60 : 1) {
+    inverse = magnitude(pivot) == 0 ? T{} : reciprocal(pivot * boost);
+  }
+
+  INLINE T divide(T value) const { return value * boost * inverse; }
+};
+
 constexpr u32 DONE = ~0u;
 
 INLINE Claim claim_of(T value, u32 place, u32 home) {
@@ -146,10 +158,10 @@ template <int WIDTH, int ROWS> struct Elimination {
         for (int r = 0; r < ROWS; r++) x[r][c - 1] = c + 1 < WIDTH ? x[r][c] - factors[r] * last->row[c + 1] : x[r][c];
       const Offer &pivot = *(last = &elect());
       const u32 chosen = pivot.claim.place(), home = pivot.claim.home;
-      const T inverse = magnitude(pivot.row[0]) == 0 ? T{} : reciprocal(pivot.row[0]);
+      const Divisor divisor(pivot.row[0]);
 #pragma unroll
       for (int r = 0; r < ROWS; r++) {
-        factors[r] = lead[r] * inverse;
+        factors[r] = divisor.divide(lead[r]);
         lead[r] = x[r][0] - factors[r] * pivot.row[1];
         place[r] = place[r] == chosen ? DONE : place[r] == first + j ? chosen : place[r];
         if (place[r] != DONE) column[r * THREADS] = factors[r];
@@ -276,9 +288,9 @@ KERNEL void __launch_bounds__(THREADS) eliminate_one(T *a, u64, u64 rows, u64, u
   const bool is_singular = magnitude(a[best.home]) == 0;
   if (threadIdx.x == 0) *pivots = first + best.home;
   if (threadIdx.x == 0 && is_singular && *info == 0) *info = offset + 1;
-  const T inverse = is_singular ? T{} : reciprocal(a[best.home]);
+  const Divisor divisor(a[best.home]);
   for (u32 i = threadIdx.x; i < rows; i += THREADS)
-    if (i != best.home) a[i] = a[i] * inverse;
+    if (i != best.home) a[i] = divisor.divide(a[i]);
 }
 
 // Swaps row first + j with row pivots[j], for each j < count <= THREADS / 2 in turn. Each thread traces where one element comes from.

@@ -208,7 +208,7 @@ INLINE u32 squares_in(u64 length) { return (length + SIDE - 1) / SIDE; }
 // Factors a panel with rows >= cols. Step k has the diagonal square, then in turn those below it and, for LU, right of it.
 // The task of a diagonal square also finishes the nearest of the step before, so the longest path has one message a step.
 template <bool IS_CHOLESKY> INLINE void factor(Sized a, double *signs, u64 offset, u64 *info, u64 *signals, u32 tag) {
-  __shared__ alignas(16) Square columns, rows;
+  alignas(16) __shared__ Square columns, rows;
   const u32 down = squares_in(a.rows), across = squares_in(a.cols);
   const Progress of_rows{signals + 1, tag}, of_columns{signals + 1 + (IS_CHOLESKY ? 0 : down), tag};
   // A square above the diagonal is one below it in the transpose, where the triangle has a unit diagonal.
@@ -275,7 +275,7 @@ KERNEL void __launch_bounds__(THREADS, 2) factor_lu(T *a, Layout layout, u64 row
 // The same as solve_many, in one launch for any n. It suits a problem too small to fill the GPU with products.
 KERNEL void __launch_bounds__(THREADS, 2) solve_squares(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *vectors, Layout of_x,
                                                         u64 count, u64 *signals, u64 tag) {
-  __shared__ alignas(16) Square columns, rows;
+  alignas(16) __shared__ Square columns, rows;
   const System system{{{vectors, of_x}, (u32)count, (u32)n}, {{triangle, of_upper}, (u32)n, (u32)n}, {signals + 1, (u32)tag}, {}, {}, is_unit != 0};
   const u32 down = squares_in(count), tasks = down * squares_in(n);
   let_next_kernel_start(), await_previous_kernel();

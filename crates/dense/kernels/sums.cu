@@ -62,7 +62,8 @@ template <class V, class F> INLINE void hermitian(const T *a, u64 stride, Axis r
     for (int s = 0; s < SHARE; s++) {
       const int c = group * SHARE + s;
       const bool is_stored = top + lane < rows.stored && left + c < cols.stored && band.has(indices[0][lane], indices[1][c]);
-      own[s] = f(is_stored ? a[top + lane + (left + c) * stride] : T{});
+      const T value = is_stored ? a[top + lane + (left + c) * stride] : T{};
+      own[s] = f(indices[0][lane] == indices[1][c] ? from_parts(real_part(value), 0) : value);
     }
 #pragma unroll
     for (int s = 0; s < SHARE; s++) square[group * SHARE + s][lane] = indices[0][lane] == indices[1][group * SHARE + s] ? V{} : mirrored(own[s]);

@@ -17,6 +17,11 @@ pub struct Options {
     pub panel_threads: Option<usize>,
 }
 
+impl Options {
+    /// Updates run in order on one stream, so a greater `lookahead` acts as this.
+    pub const DEEPEST_LOOKAHEAD: usize = 2;
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self { lookahead: 1, inner_width: None, panel_threads: None }
@@ -33,6 +38,7 @@ pub struct Context<'a, B: Backend> {
 
 impl<'a, B: Backend<Stream: DenseKernels>> Context<'a, B> {
     pub fn new(backend: &B, router: &'a Router<B::Stream>, options: Options) -> Result<Self> {
+        let options = Options { inner_width: options.inner_width.map(|width| width.max(1)), ..options };
         let (urgent, bulk) = (backend.stream(Priority::High)?, backend.stream(Priority::Normal)?);
         let urgent = options.panel_threads.map_or(Ok(urgent.clone()), |threads| urgent.with_threads(threads))?;
         Ok(Self { options, urgent: Lane::new(backend, router, urgent), bulk: Lane::new(backend, router, bulk) })

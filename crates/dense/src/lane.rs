@@ -27,6 +27,7 @@ pub(crate) enum Scratch {
     Incoming,
     Outgoing,
     Status,
+    /// As large as half of the matrix, and never sent.
     Narrowed,
     /// The only one on the host.
     Pinned,
@@ -79,7 +80,7 @@ impl<'a, B: Backend<Stream: DenseKernels>> Lane<'a, B> {
         let held = workspace.get(&purpose).map(Buffer::len);
         if held.is_none_or(|held| held < bytes) {
             // Peers may keep an outgrown buffer mapped, so there must be few of them.
-            let room = bytes.max(held.unwrap_or(0) * 3 / 2).max(1);
+            let room = bytes.max(held.filter(|_| purpose != Scratch::Narrowed).unwrap_or(0) * 3 / 2).max(1);
             workspace.remove(&purpose);
             let buffer = if purpose == Scratch::Pinned {
                 self.backend.alloc_pinned(room)

@@ -6,7 +6,7 @@ use std::ops::Range;
 use shakedown_backend::{Backend, Event, Result, Stream};
 
 use crate::lane::Lane;
-use crate::{Axis, Context, DenseKernels, Matrix};
+use crate::{Axis, Context, DenseKernels, Matrix, Options};
 
 impl<T> Matrix<T> {
     /// The columns of each step of a factorization. A rank outside the grid has none.
@@ -39,6 +39,9 @@ impl<T> Matrix<T> {
 pub(crate) struct Pipeline<'a, B: Backend> {
     context: &'a Context<'a, B>,
     depth: usize,
+    nb: usize,
+    /// The end of the latest bulk update's first part, if it had two.
+    head: Option<<B::Stream as Stream>::Event>,
     /// The ends of the latest bulk updates, newest first.
     updates: VecDeque<<B::Stream as Stream>::Event>,
     step: usize,
@@ -47,8 +50,8 @@ pub(crate) struct Pipeline<'a, B: Backend> {
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// For an algorithm with a step for each tile of `axis`.
     pub(crate) fn pipeline(&self, axis: Axis) -> Pipeline<'_, B> {
-        let depth = self.options.lookahead.min(axis.len.div_ceil(axis.nb));
-        Pipeline { context: self, depth, updates: VecDeque::new(), step: 0 }
+        let depth = self.options.lookahead.min(Options::DEEPEST_LOOKAHEAD);
+        Pipeline { context: self, depth, nb: axis.nb, head: None, updates: VecDeque::new(), step: 0 }
     }
 }
 
@@ -71,27 +74,36 @@ impl<B: Backend<Stream: DenseKernels>> Pipeline<'_, B> {
         self.finish_step(queue)
     }
 
-    /// Queues the update of `rest`, which lies next to the step's indices `k`. Those of the next panels go to the urgent lane.
+    /// Queues the update of `rest`, which lies next to the step's indices `k`. The next panel's part goes to the urgent lane.
+    /// With a depth of 2, the bulk lane starts with the part of the panel after that, so that it need not wait for the rest.
     pub fn update_rest(
         &mut self,
         next_width: usize,
         k: &Range<usize>,
-        rest: Range<usize>,
+        mut rest: Range<usize>,
         apply: impl Fn(&Lane<B>, Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let reach = rest.len().min(self.depth * next_width);
-        let (near, far) = match rest.start >= k.end {
-            true => (rest.start..rest.start + reach, rest.start + reach..rest.end),
-            false => (rest.end - reach..rest.end, rest.start..rest.end - reach),
+        let (Context { urgent, bulk, .. }, is_forward) = (self.context, rest.start >= k.end);
+        let take = |rest: &mut Range<usize>, len: usize| match (is_forward, len.min(rest.len())) {
+            (true, len) => {
+                rest.start += len;
+                rest.start - len..rest.start
+            }
+            (false, len) => {
+                rest.end -= len;
+                rest.end..rest.end + len
+            }
         };
-        let Context { urgent, bulk, .. } = self.context;
         bulk.wait_for(urgent)?;
         if self.depth > 0 {
-            // The step before left the furthest of these tiles to its bulk update.
-            self.updates.front().map_or(Ok(()), |update| urgent.wait(update))?;
-            urgent.span("lookahead", || apply(urgent, near))?;
+            self.head.take().as_ref().or(self.updates.front()).map_or(Ok(()), |update| urgent.wait(update))?;
+            urgent.span("lookahead", || apply(urgent, take(&mut rest, next_width)))?;
         }
-        self.finish_step(|bulk| apply(bulk, far))
+        if self.depth > 1 && rest.len() > self.nb {
+            bulk.span("lookahead", || apply(bulk, take(&mut rest, self.nb)))?;
+            self.head = Some(bulk.record()?);
+        }
+        self.finish_step(|bulk| apply(bulk, rest))
     }
 
     fn finish_step(&mut self, update: impl FnOnce(&Lane<B>) -> Result<()>) -> Result<()> {

@@ -2,8 +2,6 @@
 // Every sum is taken in a fixed order, so every product repeats bit for bit.
 
 constexpr int THREADS = 256;
-// The threads whose loads are adjacent. It is a layout, and need not be the width of a warp.
-constexpr int TEAM = 32;
 constexpr u32 PADDING = 0xffff;
 
 // N small numbers that are loaded together. They stay packed until they are used, or the load would be waited for at once.

@@ -76,8 +76,9 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
                 let l = urgent.share_column(a, a.rows.from(k.start), &k, Scratch::ColumnPanel(slot))?;
                 let l = urgent.in_precision(l, precision, is_plain, Scratch::ColumnHalves(slot))?;
                 pipeline.update_rest(next, &k, a.cols.from(k.end), |lane, columns| {
-                    // The bulk of the update also takes the finished columns along.
-                    let finished = if lane.id() == urgent.id() { 0..0 } else { 0..k.start };
+                    // The last part of the update also takes the finished columns along.
+                    let finished =
+                        if lane.id() != urgent.id() && columns.end == a.cols.len { 0..k.start } else { 0..0 };
                     for columns in [columns.clone(), finished] {
                         let part = a.part(a.rows.all(), columns);
                         lane.span("swap", || moves.iter().try_for_each(|moves| moves.apply(lane, &part)))?;
@@ -96,6 +97,9 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             }
             Ok(())
         })?;
+        if self.comm().size() > a.grid.ranks() {
+            swaps.pivots = self.comm().broadcast(Some(swaps.pivots))?;
+        }
         Ok(bad.map_or(Ok(Lu { a: a.clone(), swaps }), |column| Err(Unsolved::Singular(column))))
     }
 }

@@ -93,7 +93,11 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
             grid: a.grid,
             rows: a.rows,
             cols: a.cols,
-            local: lane.oriented(Scratch::Narrowed, (a.local.rows(), a.local.cols()), by_rows)?,
+            local: self.context.comm().agree(lane.oriented(
+                Scratch::Narrowed,
+                (a.local.rows(), a.local.cols()),
+                by_rows,
+            ))?,
         };
         let blocks: Vec<_> = match self.triangle {
             Some(_) => a.cols.mine(a.cols.all()).map(|k| (a.rows.from(k.start), k)).collect(),

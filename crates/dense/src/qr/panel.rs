@@ -43,11 +43,14 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             return self.triangularize_halves(a, k, &piece);
         }
         let (r, is_orthogonal) = self.try_cholesky_qr(&piece)?;
-        let norm = if is_orthogonal { 1.0 } else { self.one_norm(&piece)? };
+        let norms = if is_orthogonal { vec![1.0] } else { self.column_norms(&piece)? };
+        let norm = norms.iter().copied().fold(0.0, max_or_nan);
+        // One scale would wipe out a column that is far smaller than the others. Halving parts them.
+        let is_even = norms.iter().all(|&other| other == 0.0 || (norm / other).log2() <= SAFE_EXPONENT);
         if norm == 0.0 {
             lane.set(t, Part::All, [T::zero(); 2])?;
             lane.set(v, Part::All, [T::zero(); 2])
-        } else if norm.is_finite() && norm.log2().abs() > SAFE_EXPONENT {
+        } else if is_even && norm.is_finite() && norm.log2().abs() > SAFE_EXPONENT {
             let scale = norm.log2().round().clamp(-100.0, 100.0).exp2();
             lane.combine(&piece.a, &piece.a, Combination::times(T::from_real(scale.recip())))?;
             self.triangularize(a, k, v, t)?;
@@ -140,12 +143,12 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         lane.add_magnitudes(&difference.adjoint(), &ones, sums.buffer())
     }
 
-    fn one_norm<T: Scalar>(&self, Piece { a, column, .. }: &Piece<T>) -> Result<f64> {
+    fn column_norms<T: Scalar>(&self, Piece { a, column, .. }: &Piece<T>) -> Result<Vec<f64>> {
         let (lane, sums) = (&self.urgent, self.urgent.matrix::<f64>(Scratch::Vector(0), (a.cols(), 1))?);
         lane.fill_bytes(sums.buffer(), 0)?;
         lane.add_magnitudes(&a.adjoint(), &self.ones(a.rows())?, sums.buffer())?;
         lane.sum_for_all(&sums, column)?;
-        Ok(lane.download(sums.buffer())?.into_iter().fold(0.0, max_or_nan))
+        lane.download(sums.buffer())
     }
 
     fn ones(&self, len: usize) -> Result<Buffer<f64>> {

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use shakedown_backend::cpu::Cpu;
 use shakedown_backend::{Backend, Priority, Scalar, ScalarType, Stream, Uplo, c64, with_scalar};
 use shakedown_dense::vendor::order_after_swaps;
-use shakedown_dense::{DenseKernels, Part, Pivoting, Unsolved};
+use shakedown_dense::{DenseKernels, Grid, GridOrder, Part, Pivoting, Unsolved};
 
 use crate::{Rank, any_layout, any_type, assert_close, cases, condition, dominant, layout, random};
 
@@ -130,6 +130,34 @@ fn lu_takes_very_wide_tiles() {
     for (nb, is_adjoint) in [(800, true), (2100, false)] {
         on_ranks!(layout(2, 1, nb), rank => rank.getrf::<f64>(&a, Pivoting::Partial, 1, is_adjoint));
     }
+}
+
+#[test]
+fn qr_keeps_the_digits_of_small_columns_beside_large_ones() {
+    let (plain, scale) = (random::<f32>((30, 6), 1), |j: usize| 2f64.powi(if j.is_multiple_of(2) { 83 } else { -83 }));
+    on_ranks!(layout(2, 1, 8), rank => {
+        let r = rank.geqrf::<f32>(&Mat::from_fn(30, 6, |i, j| plain[(i, j)] * scale(j)));
+        let unscaled = Mat::from_fn(30, 6, |i, j| r[(i, j)] / scale(j));
+        assert_close::<f32>((unscaled.adjoint() * &unscaled).as_ref(), (plain.adjoint() * &plain).as_ref(), 30.0);
+    });
+}
+
+#[test]
+fn a_subnormal_pivot_divides_its_column() {
+    let a = Mat::from_fn(2, 2, |i, j| c64::from([[2f64.powi(-140), 0.0], [2f64.powi(-141), 1.0]][i][j]));
+    on_ranks!(layout(1, 1, 8), rank => {
+        let factors = rank.spread::<f32>(&a);
+        rank.context.getrf(Pivoting::Partial, &factors).unwrap().unwrap();
+        assert_eq!(rank.whole(&factors)[(1, 0)].re, 0.5);
+    });
+}
+
+#[test]
+fn a_rank_outside_the_grid_gets_the_pivots_too() {
+    on_ranks!(layout(3, 1, 8), rank => {
+        let grid = Grid::new(2, 1, GridOrder::Column, rank.context.comm().rank());
+        Rank { grid, ..rank }.getrf::<f64>(&random::<f64>((30, 30), 1), Pivoting::Partial, 2, false);
+    });
 }
 
 #[test]

@@ -85,6 +85,16 @@ fn bad_scaling_costs_no_digits_and_no_fallback() {
 }
 
 #[test]
+fn the_imaginary_part_of_a_hermitian_diagonal_is_not_read() {
+    let (a, b) = (dominant::<c64>(20, 1), random::<c64>((20, 1), 2));
+    let dirty = &a + Mat::from_fn(20, 20, |i, j| c64::new(0.0, f64::from(i == j)));
+    on_ranks!(layout(2, 1, 8), rank => {
+        let (x, _) = rank.mixed::<c64>(Some(Uplo::Lower), &dirty, &b, MixedOptions::default()).unwrap();
+        assert_close::<c64>(x.as_ref(), a.partial_piv_lu().solve(&b).as_ref(), 30.0);
+    });
+}
+
+#[test]
 fn nan_is_not_taken_for_convergence_and_zero_needs_no_step() {
     on_ranks!(layout(2, 1, 8), rank => for uplo in [None, Some(Uplo::Lower)] {
         let (mut a, options) = (dominant::<f64>(20, 1), MixedOptions { fallback: false, ..MixedOptions::default() });

@@ -87,10 +87,13 @@ pub fn pivot<T: Scalar>(panel: &MatrixView<T>, columns: Range<usize>, pivots: &P
         if largest == 0 {
             note(info, pivots.offset + j);
         } else {
-            let (inverse, below) = (reciprocal(active[step][j]), &mut active[step][j + 1..]);
+            // The reciprocal of a subnormal pivot would overflow, so both sides are scaled first.
+            let boost =
+                T::from_real(if reciprocal(active[step][j]).modulus().is_finite() { 1.0 } else { 2f64.powi(60) });
+            let (inverse, below) = (reciprocal(active[step][j] * boost), &mut active[step][j + 1..]);
             vectorized(
                 #[inline(always)]
-                || below.iter_mut().for_each(|value| *value *= inverse),
+                || below.iter_mut().for_each(|value| *value = *value * boost * inverse),
             );
         }
     }

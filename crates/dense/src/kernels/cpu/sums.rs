@@ -33,11 +33,14 @@ pub fn add_hermitian<T: Scalar, V: Scalar>(
     let share = |first: usize| {
         let mut sums = vec![V::zero(); x.len()];
         for j in (first..width).step_by(threads) {
-            let [part, strict] = [Part::triangle(uplo), Part::strict_triangle(uplo)]
-                .map(|part| rows.local(part.rows(rows.all(), cols.global_index(j))));
+            let (column, index) = (stored.column(j), cols.global_index(j));
+            let (strict, diagonal) =
+                (rows.local(Part::strict_triangle(uplo).rows(rows.all(), index)), rows.local(index..index + 1));
             for (by_rows, by_columns) in (0..count).map(|k| (k * height, count * height + k * width + j)) {
-                add_mapped(x[by_columns], &stored.column(j)[part.clone()], f, &mut sums[by_rows + part.start..]);
-                sums[by_columns] = dot_mapped(&stored.column(j)[strict.clone()], f, &x[by_rows + strict.start..]);
+                let real = |value: T| f(T::from_real(value.re()));
+                add_mapped(x[by_columns], &column[diagonal.clone()], real, &mut sums[by_rows + diagonal.start..]);
+                add_mapped(x[by_columns], &column[strict.clone()], f, &mut sums[by_rows + strict.start..]);
+                sums[by_columns] = dot_mapped(&column[strict.clone()], f, &x[by_rows + strict.start..]);
             }
         }
         sums
