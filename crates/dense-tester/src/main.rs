@@ -72,6 +72,11 @@ impl DenseTester {
             };
             drop(progress);
             statuses.push(output.report(job, case, &setup, outcome.as_ref())?);
+            let is_solved =
+                outcome.is_some_and(|outcome| outcome.ours.unsolved.is_none() && outcome.ours.status != Status::Fail);
+            if let Some(path) = self.write_x.as_ref().filter(|_| !is_solved) {
+                job.warn(format!("there is no solution to save, so {} is left as it was", path.display()));
+            }
         }
         job.say(output.legend())?;
         let count = |wanted| statuses.iter().filter(|&&status| status == wanted).count();

@@ -189,7 +189,7 @@ template <bool IS_CHOLESKY> INLINE void factor_square(Owned own, int order, doub
       if (bad && MEMBER == 0) atomicCAS(info, 0ull, offset + bad), __threadfence();
     }
     __syncthreads();
-    if (first < MY_FIRST)
+    if (first < MY_FIRST && MY_FIRST < order)
 #pragma unroll
       for (int k = first; k < first + OWNED; k++) {
         const Owned above = IS_CHOLESKY ? owned_at(unscaled[k] + MY_FIRST) : team_read(own, k);

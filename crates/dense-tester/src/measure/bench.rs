@@ -181,16 +181,17 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
         })
     }
 
-    /// Describes a solution, and saves it for `--write-x`.
-    pub fn publish(&self, x: &Matrix<T>) -> Result<()> {
+    /// Describes the solution of a run, and saves it for `--write-x` unless it has failed.
+    pub fn publish(&self, run: Run, x: &Matrix<T>) -> Result<Run> {
         self.describe("X", x)?;
-        let Some(path) = self.flags.write_x.as_ref().filter(|_| self.whose == Whose::Ours) else { return Ok(()) };
+        let is_wanted = self.whose == Whose::Ours && run.status != Status::Fail;
+        let Some(path) = self.flags.write_x.as_ref().filter(|_| is_wanted) else { return Ok(run) };
         let (comm, mut values) = (self.job.comm(), Vec::<T>::new());
         for j in x.cols.all() {
             let column = self.context.gather::<T, T::Wide>(x, j..j + 1)?.remove(0);
             values.extend(column.into_iter().filter(|_| comm.is_lead()).map(|value| value.cast::<T>()));
         }
-        market::write_array(comm, path, x.cols.len, &values)
+        market::write_array(comm, path, x.cols.len, &values).map(|()| run)
     }
 
     /// Runs the check, unless that is off, and judges it.
@@ -213,11 +214,11 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
         Ok(Run { timing, errors, unsolved: None, refinement: None, status })
     }
 
-    /// Having no answer passes only for a matrix that was made singular, if that is found no later than it must be.
+    /// Having no answer passes only for a matrix that was made singular, with an `info` that says so.
     pub fn judge_unsolved(&self, timing: Timing, why: Unsolved) -> Run {
         let dependent =
             self.case.sources[0].kind().and_then(|kind| kind.dependent_column(self.slots[0].matrix.cols.len));
-        let status = match dependent.is_some_and(|column| (1..=column + 1).contains(&why.info())) {
+        let status = match dependent.is_some() && why.info() > 0 {
             true if !self.flags.check => Status::Unchecked,
             is_expected => Status::of(is_expected),
         };

@@ -84,13 +84,16 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
                 }
             },
         )?;
-        self.publish(x)?;
         // XA = αB is AᵀXᵀ = αBᵀ.
         let (a, turn) = (
             slots[0].given().triangle(case.uplo, case.diagonal),
             if case.side == Side::Left { Op::Plain } else { Op::Transpose },
         );
-        let [a, x, b] = [a.under(case.ops[0]), Operand::of(x), slots[1].given()].map(|operand| operand.under(turn));
-        self.judge(timing, || Ok(Errors::new(self.checker().solution(&a, &x, alpha, &b)?, a.size().0)))
+        let [a, solution, b] =
+            [a.under(case.ops[0]), Operand::of(x), slots[1].given()].map(|operand| operand.under(turn));
+        self.publish(
+            self.judge(timing, || Ok(Errors::new(self.checker().solution(&a, &solution, alpha, &b)?, a.size().0)))?,
+            x,
+        )
     }
 }

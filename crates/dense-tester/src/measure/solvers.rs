@@ -5,7 +5,8 @@ use std::cell::{Cell, RefCell};
 use shakedown_backend::{Result, Scalar, max_or_nan};
 use shakedown_dense::check::{Op, Operand};
 use shakedown_dense::vendor::{Method, VendorSolvers};
-use shakedown_dense::{Matrix, Outcome, Pivoting, Unsolved};
+use shakedown_dense::{Kind, Matrix, Outcome, Pivoting, Unsolved};
+use shakedown_report::{Status, scientific};
 
 use super::bench::Bench;
 use super::factors::{Factors, Vendor};
@@ -62,11 +63,7 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
             Ok(factors) => factors,
             Err(why) => return Ok(self.judge_unsolved(timing, why)),
         };
-        match routine.solves() {
-            true => self.publish(&slots[1].room.leading(cols, slots[1].room.cols.len))?,
-            false => self.describe("The factors", a)?,
-        }
-        self.judge(timing, || match routine {
+        let run = self.judge(timing, || match routine {
             Routine::Geqrf => self.check_qr(&factors),
             Routine::Gels => self.check_least_squares(&factors),
             _ if rows != cols => {
@@ -74,7 +71,29 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
             }
             _ if routine.solves() => self.check_solution(&slots[1].matrix),
             _ => factors.solve(context, None, &slots[1].matrix).and_then(|()| self.check_solution(&slots[1].matrix)),
-        })
+        })?;
+        match routine.solves() {
+            true => self.conclude(run, &slots[1].room.leading(cols, slots[1].room.cols.len)),
+            false => self.describe("The factors", a).map(|()| run),
+        }
+    }
+
+    /// A huge X makes any backward error small. That is all a square solver promises, but least squares then minimises nothing.
+    fn conclude(&self, mut run: Run, x: &Matrix<T>) -> Result<Run> {
+        const NO_DIGITS_LEFT: f64 = 0.1;
+        let (a, b) = (self.slots[0].given().under(self.case.ops[0]), self.slots[1].given());
+        // It costs a pass over A, and the default matrices are far from singular.
+        let may_be_singular =
+            self.case.sources[0].kind().is_none_or(|kind| ![Kind::RAND, Kind::RAND_DOMINANT].contains(&kind));
+        if run.status == Status::Pass && self.whose == Whose::Ours && may_be_singular {
+            let growth = self.checker().growth(&a, &Operand::of(x), &b)?;
+            if growth * T::TYPE.epsilon() >= NO_DIGITS_LEFT {
+                let (case, growth) = (self.case, scientific(growth));
+                self.job.warn(format!("{case}: A is nearly singular (its condition number is at least {growth}), so X may have no right digits"));
+                run.status = Status::of(a.size().0 <= a.size().1);
+            }
+        }
+        self.publish(run, x)
     }
 
     fn mixed(&self) -> Result<Run> {
@@ -90,10 +109,8 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
         };
         let timing = self.time(&[&x], || (), || solve().map(|outcome| latest.set(outcome)))?;
         match latest.get() {
-            Ok(refinement) => {
-                self.publish(&x)?;
-                Ok(Run { refinement: Some(refinement), ..self.judge(timing, || self.check_solution(&x))? })
-            }
+            Ok(refinement) => self
+                .conclude(Run { refinement: Some(refinement), ..self.judge(timing, || self.check_solution(&x))? }, &x),
             Err(why) => Ok(self.judge_unsolved(timing, why)),
         }
     }

@@ -72,6 +72,19 @@ fn files_that_do_not_suit_the_routine_are_refused() {
 }
 
 #[test]
+fn a_solution_that_means_nothing_is_not_saved() {
+    let (folder, twins) =
+        (folder(), "%%MatrixMarket matrix array real general\n3 2\n.1\n.2\n.7\n.1\n.2\n.70000000000000007\n");
+    std::fs::write(folder.path().join("twins.mtx"), twins).unwrap();
+    run(&folder, Ranks::Default, "--matrix twins.mtx --matrixB b.mtx --write-x x.mtx gels")
+        .expect(1, "x.mtx is left as it was");
+    run(&folder, Ranks::Default, "--matrix gfpp --dim 100 --write-x x.mtx gesv").expect(1, "x.mtx is left as it was");
+    run(&folder, Ranks::Default, "--matrix ones --dim 37 --write-x x.mtx gesv").expect(0, "x.mtx is left as it was");
+    run(&folder, Ranks::Default, "--matrix hilb --dim 30 gesv").expect(0, "A is nearly singular");
+    assert!(!folder.path().join("x.mtx").exists());
+}
+
+#[test]
 fn a_trace_has_each_ranks_panels_updates_and_messages() {
     let folder = TempDir::new().unwrap();
     run(&folder, Ranks::Threads(4), "--dim 400 --nb 50 --trace y gesv").expect(0, "");

@@ -111,6 +111,12 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         Ok([residual, max_or_nan(relative(angles, &[y.gram().norm()]), relative(undone, &[y.norm()]))])
     }
 
+    /// ‖A‖ ‖X‖ / ‖B‖, which the condition number is at least.
+    pub fn growth<T: Scalar>(&self, a: &Operand<T>, x: &Operand<T>, b: &Operand<T>) -> Result<f64> {
+        let [x, b] = self.sample([x, b])?;
+        Ok(relative(x.norm(), &[b.norm()]) * self.norm(a)?)
+    }
+
     /// ‖(A − Aᴴ) X‖ / (‖A‖ ‖X‖) for a random X.
     pub fn asymmetry<T: Scalar>(&self, a: &Operand<T>) -> Result<f64> {
         let x = self.probes(a.size().1);
