@@ -147,7 +147,7 @@ impl Case {
         let (routine, family) = (self.routine, self.routine.family());
         match local_order {
             ..1000 if backend == BackendKind::Cpu => 128,
-            _ if backend == BackendKind::Cpu => 256,
+            _ if backend == BackendKind::Cpu => 192,
             ..3000 => 256,
             _ if family == Family::Lu && routine.is_mixed() => 512,
             // Pivoting takes as long for each column in any panel, and the last panels are split.

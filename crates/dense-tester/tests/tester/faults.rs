@@ -68,7 +68,7 @@ fn ranks_may_own_nothing() {
 fn offsets_pass_32_bits_on_one_gpu() {
     // The HIP stand-in would run the same kernels again.
     if shakedown_testing::backend() == "cuda" {
-        for routine in ["--type s posv", "--type s gesv", "--type s geqrf", "posv_mixed", "gesv_mixed"] {
+        for routine in ["--type s posv", "--type s gesv", "--type s --ref y geqrf", "posv_mixed", "gesv_mixed"] {
             TESTER.passes(Ranks::Threads(1), &format!("--dim 46341 --nrhs 1 {routine}"));
         }
     }
