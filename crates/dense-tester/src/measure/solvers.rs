@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use shakedown_backend::{Result, Scalar, max_or_nan};
 use shakedown_dense::check::{Op, Operand};
 use shakedown_dense::vendor::{Method, VendorSolvers};
-use shakedown_dense::{Kind, Matrix, Outcome, Pivoting, Unsolved};
+use shakedown_dense::{Matrix, Outcome, Pivoting, Unsolved};
 use shakedown_report::{Status, scientific};
 
 use super::bench::Bench;
@@ -82,14 +82,12 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
     fn conclude(&self, mut run: Run, x: &Matrix<T>) -> Result<Run> {
         const NO_DIGITS_LEFT: f64 = 0.1;
         let (a, b) = (self.slots[0].given().under(self.case.ops[0]), self.slots[1].given());
-        // It costs a pass over A, and the default matrices are far from singular.
-        let may_be_singular =
-            self.case.sources[0].kind().is_none_or(|kind| ![Kind::RAND, Kind::RAND_DOMINANT].contains(&kind));
-        if run.status == Status::Pass && self.whose == Whose::Ours && may_be_singular {
+        if run.status == Status::Pass && self.whose == Whose::Ours {
             let growth = self.checker().growth(&a, &Operand::of(x), &b)?;
             if growth * T::TYPE.epsilon() >= NO_DIGITS_LEFT {
                 let (case, growth) = (self.case, scientific(growth));
-                self.job.warn(format!("{case}: A is nearly singular (its condition number is at least {growth}), so X may have no right digits"));
+                let finding = format!("A is nearly singular (its condition number is at least {growth})");
+                self.job.warn(format!("{case}: {finding}, so X may have no right digits"));
                 run.status = Status::of(a.size().0 <= a.size().1);
             }
         }

@@ -7,7 +7,7 @@ mod columns;
 mod operand;
 mod product;
 
-pub use columns::Columns;
+use columns::Columns;
 pub use operand::{Op, Operand};
 use shakedown_backend::{Backend, Diagonal, Random, Result, Scalar, Uplo, max_or_nan};
 
