@@ -95,6 +95,12 @@ impl Case {
         sizes.map(|size| self.sizes[size as usize]).into()
     }
 
+    /// What is allocated for an operand. The B of `gels` is overwritten by X, which may be taller.
+    pub fn room(&self, operand: usize, sizes: [Size; 2]) -> (usize, usize) {
+        let (rows, cols) = self.shape(sizes);
+        (if self.routine == Routine::Gels && operand == 1 { self.sizes[0].max(self.sizes[1]) } else { rows }, cols)
+    }
+
     /// Whether only one triangle of an operand is stored, and stands for a Hermitian matrix.
     pub fn is_hermitian(&self, operand: usize) -> bool {
         matches!((self.routine.family(), operand), (Family::Cholesky, 0) | (Family::Herk, 2))

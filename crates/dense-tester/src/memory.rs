@@ -1,7 +1,7 @@
 //! Whether a case fits in memory, and if not, what would.
 
 use shakedown_backend::{Backend, BackendKind, Error, Result};
-use shakedown_dense::{Grid, Options};
+use shakedown_dense::{Grid, MixedOptions, Options};
 use shakedown_launcher::{Job, Memory};
 
 use crate::case::{Case, Origin, Setup};
@@ -17,9 +17,7 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
         (case.routine.family(), case.scalar.bytes() as f64, case.sizes.into_iter().max().unwrap_or(0));
     let (mut held, mut making, mut host, mut edges) = (0.0, 0f64, 0.0, 0f64);
     for (operand, sizes) in case.operands() {
-        let (source, (rows, cols)) = (&case.sources[operand], case.shape(sizes));
-        let room =
-            if family == Family::Qr && operand == 1 { (case.sizes[0].max(case.sizes[1]), cols) } else { (rows, cols) };
+        let (source, room) = (&case.sources[operand], case.room(operand, sizes));
         let ((height, width), (kept, peak)) = (local(room), source.kind().map_or((1, 1), |kind| kind.copies()));
         // A mixed solver has A again in single precision, and X beside B. The check of a wide system copies X.
         let more = match operand {
@@ -44,7 +42,8 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
         (setup.nb.min(case.sizes[1].max(case.sizes[2])) as f64, case.options.lookahead.min(Options::DEEPEST_LOOKAHEAD));
     let workspace = if has_panels { width * (edges * (depth + 3) as f64 + longest as f64) } else { 0.0 };
     // The check keeps a few blocks of vectors, and refinement the bases of a few right-hand sides.
-    let vectors = if case.routine.is_mixed() { (case.sizes[3].min(32) * 70) as f64 * bytes } else { 0.0 };
+    let vectors =
+        if case.routine.is_mixed() { (case.sizes[3].min(MixedOptions::AT_ONCE) * 70) as f64 * bytes } else { 0.0 };
     Memory { device: (held.max(making) + workspace) * bytes, host: host + (2048.0 + vectors) * longest as f64 }
 }
 

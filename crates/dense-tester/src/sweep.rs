@@ -41,19 +41,7 @@ impl Product<'_> {
         set: impl Fn(&mut Case, V),
     ) -> Result<()> {
         let applies = self.routine.has(parameter);
-        self.flags.extend((!values.is_empty()).then_some((flag, applies)));
-        if values.is_empty() || !applies {
-            return Ok(());
-        } else if self.cases.len().saturating_mul(values.len()) > MOST_CASES {
-            return Err(Error::input(dims::too_many()));
-        }
-        let with = |(case, value): (&Case, &V)| {
-            let mut case = case.clone();
-            set(&mut case, value.clone());
-            case
-        };
-        self.cases = self.cases.iter().cartesian_product(values).map(with).collect();
-        Ok(())
+        self.vary_some(flag, |_| applies, values, set)
     }
 
     /// Like [`Self::vary`], but only for the cases that it `concerns`.
@@ -64,19 +52,24 @@ impl Product<'_> {
         values: &[V],
         set: impl Fn(&mut Case, V),
     ) -> Result<()> {
-        let (mut all, mut applies) = (Vec::new(), false);
+        if values.is_empty() {
+            return Ok(());
+        }
+        self.flags.push((flag, self.cases.iter().any(&concerns)));
         for case in std::mem::take(&mut self.cases) {
-            let (is_concerned, mut flags) = (concerns(&case), Vec::new());
-            let mut one = Product { routine: self.routine, cases: vec![case], flags: &mut flags };
-            one.vary(flag, Parameter::Type, if is_concerned { values } else { &[] }, &set)?;
-            applies |= is_concerned;
-            all.extend(one.cases);
-            if all.len() > MOST_CASES {
+            if concerns(&case) {
+                self.cases.extend(values.iter().map(|value| {
+                    let mut case = case.clone();
+                    set(&mut case, value.clone());
+                    case
+                }));
+            } else {
+                self.cases.push(case);
+            }
+            if self.cases.len() > MOST_CASES {
                 return Err(Error::input(dims::too_many()));
             }
         }
-        self.flags.extend((!values.is_empty()).then_some((flag, applies)));
-        self.cases = all;
         Ok(())
     }
 }

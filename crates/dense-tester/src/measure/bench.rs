@@ -60,9 +60,7 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
                 // A random triangle with a unit diagonal has an inverse that overflows.
                 *generator = generator.shrunk(size.0);
             }
-            let height =
-                if case.routine == Routine::Gels && operand == 1 { case.sizes[0].max(case.sizes[1]) } else { size.0 };
-            let room = context.matrix(grid, (height, size.1), nb)?;
+            let room = context.matrix(grid, case.room(operand, sizes), nb)?;
             Ok(Slot { operand, input, matrix: room.leading(size.0, size.1), room })
         };
         let slots = case.operands().into_iter().map(slot).collect::<Result<_>>()?;

@@ -53,9 +53,10 @@ pub fn measure<B: VendorSolvers, T: Scalar>(
     case: &Case,
     setup: &Setup,
 ) -> Result<Outcome> {
-    let (comm, context) = (job.comm(), || job.comm().agree(Context::new(&job.backend, &job.router, case.options)));
+    let comm = job.comm();
+    let context_with = |options| comm.agree(Context::new(&job.backend, &job.router, options));
     let is_blas = matches!(case.routine.family(), Family::Gemm | Family::Herk | Family::Trsm);
-    let ours = context()?;
+    let ours = context_with(case.options)?;
     let blas = comm.agree(B::blas_name(ours.stream()))?;
     let vendor = || if is_blas { Ok(Some(blas)) } else { job.backend.solver_name() };
     let vendor = comm.agree(job.flags().reference.then(vendor).transpose())?.flatten();
@@ -71,10 +72,7 @@ pub fn measure<B: VendorSolvers, T: Scalar>(
     let extra_time = start.elapsed().mul_f64(10.0 * comm.size() as f64);
     let reference = |name| {
         job.router.release()?;
-        comm.allowing(extra_time, || {
-            run(Whose::Vendors, comm.agree(Context::new(&job.backend, &job.router, Default::default()))?)
-        })
-        .map(|run| (name, run))
+        comm.allowing(extra_time, || run(Whose::Vendors, context_with(Default::default())?)).map(|run| (name, run))
     };
     Ok(Outcome { ours, reference: vendor.map(reference).transpose()? })
 }

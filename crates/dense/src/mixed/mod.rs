@@ -13,9 +13,6 @@ use shakedown_backend::{Backend, Result, Scalar, Uplo};
 use crate::lane::Scratch;
 use crate::{Axis, Context, DenseKernels, Matrix, Outcome, Pivoting, Precision, Unsolved};
 
-/// Right-hand sides that are refined together. Every rank holds them whole, with their Krylov vectors.
-const AT_ONCE: usize = 32;
-
 #[derive(Clone, Copy, Debug)]
 pub struct MixedOptions {
     /// Start with GMRES. Otherwise it takes over only from plain refinement that is slow.
@@ -24,6 +21,11 @@ pub struct MixedOptions {
     pub itermax: usize,
     /// Whether to solve in double precision, overwriting A, if nothing less will do.
     pub fallback: bool,
+}
+
+impl MixedOptions {
+    /// Right-hand sides that are refined together. Every rank holds them whole, with their Krylov vectors.
+    pub const AT_ONCE: usize = 32;
 }
 
 impl Default for MixedOptions {
@@ -100,7 +102,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             let multiply = |vectors: &[Vec<T>]| operator.times(vectors);
             let mut refiner = Refiner::new(&scaling, options, &multiply, &correct);
             let mut has_converged = true;
-            for columns in (Axis { nb: AT_ONCE, ..b.cols }).tiles(b.cols.all()) {
+            for columns in (Axis { nb: MixedOptions::AT_ONCE, ..b.cols }).tiles(b.cols.all()) {
                 let Some(solutions) = refiner.solve(self.gather(b, columns.clone())?)? else {
                     has_converged = false;
                     break;

@@ -5,7 +5,7 @@ use shakedown_backend::cpu::vectorized;
 use shakedown_backend::{Result, Scalar, max_or_nan};
 
 use super::gmres::Krylov;
-use super::scaling::reciprocal_power;
+use super::scaling::{largest, reciprocal_power};
 use super::{MixedOptions, Scaling};
 use crate::vectors::add_multiple;
 
@@ -41,20 +41,6 @@ fn scaled<T: Scalar>(vector: &[T], scales: &[f64]) -> Vec<T> {
     vectorized(
         #[inline(always)]
         || vector.iter().zip(scales).map(|(value, by)| T::from_parts(value.re() * by, value.im() * by)).collect(),
-    )
-}
-
-/// NaN sorts on top as bits.
-fn largest(values: impl Iterator<Item = f64>) -> f64 {
-    vectorized(
-        #[inline(always)]
-        || {
-            let mut most = 0;
-            for value in values {
-                most = most.max(value.abs().to_bits() as i64);
-            }
-            f64::from_bits(most as u64)
-        },
     )
 }
 

@@ -1,6 +1,7 @@
 //! Equilibration, so that a matrix fits the range of a narrow type.
 
-use shakedown_backend::{Backend, Result, Scalar, max_or_nan};
+use shakedown_backend::cpu::vectorized;
+use shakedown_backend::{Backend, Result, Scalar};
 
 use super::Operator;
 use crate::DenseKernels;
@@ -19,8 +20,18 @@ pub(super) fn reciprocal_power(size: f64) -> f64 {
     f64::from_bits(size.recip().to_bits() & EXPONENT)
 }
 
-fn largest(values: impl Iterator<Item = f64>) -> f64 {
-    values.fold(0.0, max_or_nan)
+/// The largest magnitude. NaN sorts on top as bits.
+pub(super) fn largest(values: impl Iterator<Item = f64>) -> f64 {
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut most = 0;
+            for value in values {
+                most = most.max(value.abs().to_bits() as i64);
+            }
+            f64::from_bits(most as u64)
+        },
+    )
 }
 
 /// Scales that bring `sizes` near 1. Sizes that are much alike get one scale. Zero and NaN cannot be scaled.
