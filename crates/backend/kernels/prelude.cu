@@ -65,6 +65,13 @@ template <class V> INLINE V read_once(const V *from) {
 #endif
 }
 
+// Asks for a line of memory that will be read soon.
+INLINE void prefetch(const void *address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 // For a launch that `overlaps`. Until it has awaited the previous kernel, it may touch only what no kernel writes, and
 // its pointers to anything else must not be __restrict__, or their loads could be moved up.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900

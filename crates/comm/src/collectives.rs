@@ -92,13 +92,26 @@ impl Comm {
         self.broadcast(self.reduce(value, combine)?)
     }
 
-    /// Replaces each number with its sum over the ranks.
+    /// Replaces each number with its sum over the ranks, bit for bit the same on all. Long lists travel as they are.
     pub fn sum(&self, numbers: &mut [f64]) -> Result<()> {
         if self.size() == 1 {
             return Ok(());
         }
-        let add = |left: Vec<f64>, right: Vec<f64>| left.into_iter().zip(right).map(|(a, b)| a + b).collect();
-        numbers.copy_from_slice(&self.all_reduce(numbers.to_vec(), add)?);
+        let pass = |direction, buffer: &Buffer<f64>, peers: &[usize]| {
+            let messages = peers.iter().map(|&peer| self.post(direction, &buffer.cast(), peer, COLLECTIVE));
+            self.complete(messages.collect::<Result<Vec<_>>>()?, "its part of a sum")
+        };
+        let (parent, children) = (tree_parent(self.rank()), tree_children(self.rank(), self.size()));
+        let sums = Buffer::from(numbers.to_vec());
+        for &child in &children {
+            pass(Direction::Receive, &sums, &[child])?;
+            numbers.iter_mut().zip(sums.read().iter()).for_each(|(sum, term)| *sum += term);
+        }
+        sums.write().copy_from_slice(numbers);
+        pass(Direction::Send, &sums, parent.as_slice())?;
+        pass(Direction::Receive, &sums, parent.as_slice())?;
+        pass(Direction::Send, &sums, &children)?;
+        numbers.copy_from_slice(&sums.read());
         Ok(())
     }
 

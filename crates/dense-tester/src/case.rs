@@ -144,17 +144,25 @@ impl Case {
     pub fn setup(&self, backend: BackendKind, comm: &Comm) -> Setup {
         let (p, q) = self.grid.unwrap_or(Grid::squarest(comm.size()));
         let grid_of = |p, q| Grid::new(p, q, self.grid_order, comm.rank());
-        let nb = self.nb.unwrap_or_else(|| self.default_nb(backend, self.sizes[0].min(self.sizes[1]) / p.max(q)));
+        let nb = self.nb.unwrap_or_else(|| self.default_nb(backend, p.max(q)));
         Setup { backend, grid: grid_of(p, q), lead_alone: grid_of(1, 1), nb }
     }
 
     /// Larger tiles make faster updates but longer panels, which a large matrix has the work to hide.
-    fn default_nb(&self, backend: BackendKind, local_order: usize) -> usize {
+    fn default_nb(&self, backend: BackendKind, grid_side: usize) -> usize {
         let (routine, family) = (self.routine, self.routine.family());
-        match local_order {
+        match self.sizes[0].min(self.sizes[1]) / grid_side {
             ..1000 if backend == BackendKind::Cpu => 128,
             _ if backend == BackendKind::Cpu => 192,
             ..3000 => 256,
+            // Each step of refinement passes messages for every tile.
+            12_000.. if routine.is_mixed() && grid_side > 1 => {
+                if family == Family::Lu {
+                    1024
+                } else {
+                    2048
+                }
+            }
             _ if family == Family::Lu && routine.is_mixed() => 512,
             // Pivoting takes as long for each column in any panel, and the last panels are split.
             _ if family == Family::Lu && !routine.is_nopiv() => 1024,

@@ -49,7 +49,7 @@ INLINE Claim claim_of(T value, u32 place, u32 home) {
 constexpr int STRIPS = 4;
 
 template <int WIDTH, int ROWS> struct Elimination {
-  static constexpr int HEAD = 16, SLOT = HEAD + WIDTH * sizeof(T) / 4, PREFETCHED = 2, REST = (STRIPS - 1) * WIDTH;
+  static constexpr int HEAD = 16, SLOT = HEAD + WIDTH * sizeof(T) / 4, PREFETCHED = ROWS == 1 ? 4 : 2, REST = (STRIPS - 1) * WIDTH;
 
   struct alignas(16) Offer {
     T row[WIDTH];
@@ -185,27 +185,8 @@ template <int WIDTH, int ROWS> struct Elimination {
     __syncthreads();
   }
 
-  // Applies a whole strip to the `count` columns right of it. Every block finds their rows of U for itself.
-  INLINE void update_rest(int first, int count) {
-    wait_for_all_blocks();
-    const T *const pivot_row = a + shared.homes[threadIdx.x % WIDTH] + first * stride;
-#pragma unroll
-    for (int k = 0; k < (STRIPS * WIDTH * WIDTH + THREADS - 1) / THREADS; k++) {
-      const int c = k * (THREADS / WIDTH) + threadIdx.x / WIDTH;
-      if (c < WIDTH + count) (c < WIDTH ? shared.lower[c] : shared.upper[c - WIDTH])[threadIdx.x % WIDTH] = pivot_row[c * stride];
-    }
-    __syncthreads();
-    if (threadIdx.x < count) {
-      T(&u)[WIDTH] = x[0];
-#pragma unroll
-      for (int i = 0; i < WIDTH; i++) u[i] = shared.upper[threadIdx.x][i];
-#pragma unroll
-      for (int k = 0; k < WIDTH; k++) {
-        shared.upper[threadIdx.x][k] = u[k];
-#pragma unroll
-        for (int i = k + 1; i < WIDTH; i++) u[i] = u[i] - shared.lower[k][i] * u[k];
-      }
-    }
+  // These two subtract L U from the `count` columns right of a strip. They start with the barrier that U needs.
+  INLINE void subtract_by_threads(int first, int count) {
     load(first, WIDTH);
     __syncthreads();
     constexpr int BATCH = 2;
@@ -239,6 +220,69 @@ template <int WIDTH, int ROWS> struct Elimination {
         for (int r = 0; r < ROWS; r++)
           if (place[r] != DONE && start + b < count) mine(r, first + WIDTH + start + b) = values[b][r];
     }
+  }
+
+  // A team's rows are dealt anew, as `team_product` wants them: each member has every eighth.
+  INLINE void subtract_by_teams(int first, int count) {
+    constexpr int STEP = 8, HELD = ROWS * TEAM / STEP;
+    const int group = MEMBER / 4, quarter = MEMBER % 4;
+    T *const strip = a + (top - MEMBER + group) + first * stride;
+    u32 are_open[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) are_open[r] = team_votes(place[r] != DONE) >> group;
+    const auto has = [&](int h, int column) { return are_open[h / 4] >> h % 4 * STEP & 1 && column < WIDTH + count; };
+    const auto at = [&](int h, int column) -> T & { return strip[h / 4 * THREADS + h % 4 * STEP + column * stride]; };
+    T lower[WIDTH / STEP][HELD / 2][2][2], next[HELD / 2][2][2];
+    const auto fetch = [&](T(&to)[HELD / 2][2][2], int column, int apart) {
+#pragma unroll
+      for (int k = 0; k < 2 * HELD; k++) to[k / 4][k / 2 % 2][k % 2] = has(k / 2, column + k % 2 * apart) ? at(k / 2, column + k % 2 * apart) : T{};
+    };
+#pragma unroll
+    for (int k = 0; k < WIDTH; k += STEP) fetch(lower[k / STEP], k + quarter, 4);
+    fetch(next, WIDTH + 2 * quarter, 1);
+    __syncthreads();
+#pragma unroll 1
+    for (int start = 0; start < count; start += STEP) {
+      const int column = WIDTH + start + 2 * quarter;
+      T values[HELD / 2][2][2];
+#pragma unroll
+      for (int k = 0; k < 2 * HELD; k++) values[k / 4][k / 2 % 2][k % 2] = next[k / 4][k / 2 % 2][k % 2];
+      fetch(next, column + STEP, 1);
+#pragma unroll
+      for (int k = 0; k < WIDTH; k += STEP) {
+        const T *const above = shared.upper[min(start + group, count - 1)] + k + quarter;
+#pragma unroll
+        for (int pair = 0; pair < HELD / 2; pair++) team_product(values[pair], lower[k / STEP][pair], T{} - above[0], T{} - above[4]);
+      }
+#pragma unroll
+      for (int k = 0; k < 2 * HELD; k++)
+        if (has(k / 2, column + k % 2)) at(k / 2, column + k % 2) = values[k / 4][k / 2 % 2][k % 2];
+    }
+  }
+
+  // Applies a whole strip to the `count` columns right of it. Every block finds their rows of U for itself.
+  INLINE void update_rest(int first, int count) {
+    wait_for_all_blocks();
+    const T *const pivot_row = a + shared.homes[threadIdx.x % WIDTH] + first * stride;
+#pragma unroll
+    for (int k = 0; k < (STRIPS * WIDTH * WIDTH + THREADS - 1) / THREADS; k++) {
+      const int c = k * (THREADS / WIDTH) + threadIdx.x / WIDTH;
+      if (c < WIDTH + count) (c < WIDTH ? shared.lower[c] : shared.upper[c - WIDTH])[threadIdx.x % WIDTH] = pivot_row[c * stride];
+    }
+    __syncthreads();
+    if (threadIdx.x < count) {
+      T(&u)[WIDTH] = x[0];
+#pragma unroll
+      for (int i = 0; i < WIDTH; i++) u[i] = shared.upper[threadIdx.x][i];
+#pragma unroll
+      for (int k = 0; k < WIDTH; k++) {
+        shared.upper[threadIdx.x][k] = u[k];
+#pragma unroll
+        for (int i = k + 1; i < WIDTH; i++) u[i] = u[i] - shared.lower[k][i] * u[k];
+      }
+    }
+    if constexpr (HAS_TEAM_PRODUCT && WIDTH > 8) subtract_by_teams(first, count);
+    else subtract_by_threads(first, count);
     // Only now have all blocks read what the rows of U replace.
     wait_for_all_blocks();
     for (int c = blockIdx.x * (THREADS / WIDTH) + threadIdx.x / WIDTH; c < count; c += gridDim.x * (THREADS / WIDTH))
@@ -270,6 +314,7 @@ constexpr int WIDEST = sizeof(T) <= 8 ? 32 : 16;
     eliminate<WIDTH, ROWS>(a, stride, rows, width, pivots, first_row, offset, info, signals, tag); \
   }
 
+ELIMINATION(eliminate_short, WIDEST, 1)
 ELIMINATION(eliminate_wide, WIDEST, 2)
 ELIMINATION(eliminate_tall, WIDEST / 4, 8)
 

@@ -1,4 +1,4 @@
-// Triangular solves for very many vectors, and for one.
+// A triangular solve for very many vectors.
 
 constexpr int LENGTH = COMPLEX ? 64 : 128, SLAB = 32, STEP = 8, SOLVERS = 128, VECTORS = SOLVERS / 2;
 
@@ -68,75 +68,5 @@ KERNEL void __launch_bounds__(SOLVERS, 2) solve_many(T *triangle, Layout of_uppe
         }
       }
     }
-  }
-}
-
-constexpr int ORDER = sizeof(T) <= 8 ? 64 : 32;
-
-// The same for one vector. A block finds ORDER unknowns, and reads its columns of U while the earlier ones are found.
-KERNEL void __launch_bounds__(THREADS, 2) solve_one(T *triangle, Layout of_upper, u64 is_unit, u64 n, T *b, Layout of_x, u64 *signals,
-                                                    u64 tag) {
-  constexpr int GROUPS = THREADS / ORDER, SHARE = ORDER / GROUPS, WORDS = sizeof(T) / 4, HALVES = ORDER / TEAM, AT_ONCE = 4;
-  __shared__ T rows[ORDER][ORDER + 1], known[ORDER], sums[GROUPS][ORDER], inverses[ORDER];
-  const View upper{triangle, of_upper}, x{b, of_x};
-  const int block = next_task(signals, gridDim.x), lane = threadIdx.x % ORDER, group = threadIdx.x / ORDER;
-  const i64 first_unknown = (i64)block * ORDER;
-  const auto slot = [&](int block, int lane) { return signals + 1 + block * ORDER * WORDS + lane; };
-  T sum = group == 0 && first_unknown + lane < (i64)n ? x(0, first_unknown + lane) : T{}, held[SHARE];
-  for (int k = 0; k <= block; k++) {
-    T next[SHARE];
-#pragma unroll
-    for (int s = 0; s < SHARE; s++) {
-      const int y = group * SHARE + s;
-      const i64 i = (i64)k * ORDER + (upper.runs_down() ? lane : y), j = first_unknown + (upper.runs_down() ? y : lane);
-      next[s] = j < (i64)n && i <= j ? upper.value(i, j) : T{};
-    }
-    // Only the next few blocks poll flat out, and the diagonal square is made ready before the last wait.
-    if (k > 0 && k < block && group == 0) known[lane] = receive<T>(slot(k - 1, lane), ORDER, tag, block > k + 8);
-#pragma unroll
-    for (int s = 0; s < SHARE; s++) (upper.runs_down() ? rows[lane][group * SHARE + s] : rows[group * SHARE + s][lane]) = next[s];
-    __syncthreads();
-    if (k == block) {
-      if (group == 0) inverses[lane] = is_unit || first_unknown + lane >= (i64)n ? from_parts(1, 0) : reciprocal(rows[lane][lane]);
-      __syncthreads();
-#pragma unroll
-      for (int i = group * SHARE; i < (group + 1) * SHARE; i++) rows[i][lane] = i < lane ? rows[i][lane] * inverses[i] : T{};
-      if (k > 0 && group == 0) known[lane] = receive<T>(slot(k - 1, lane), ORDER, tag);
-      __syncthreads();
-    }
-    T terms[2] = {};
-#pragma unroll
-    for (int s = 0; s < SHARE; s++) {
-      if (k > 0) terms[s % 2] = terms[s % 2] + held[s] * known[group * SHARE + s];
-      if (k < block) held[s] = rows[group * SHARE + s][lane];
-    }
-    sums[group][lane] = sum = sum - (terms[0] + terms[1]);
-    __syncthreads();
-  }
-  if (MY_TEAM != 0) return;
-  // The rows are scaled to a unit diagonal, so these are the unknowns times their diagonal elements.
-  T scaled[HALVES] = {};
-#pragma unroll
-  for (int k = 0; k < HALVES * GROUPS; k++) scaled[k % HALVES] = scaled[k % HALVES] + sums[k / HALVES][k % HALVES * TEAM + MEMBER];
-#pragma unroll
-  for (int half = 0; half < HALVES; half++)
-#pragma unroll 2
-    for (int first = half * TEAM; first < (half + 1) * TEAM; first += AT_ONCE) {
-      T found[AT_ONCE];
-#pragma unroll
-      for (int q = 0; q < AT_ONCE; q++) found[q] = team_read(scaled[half], (first + q) % TEAM);
-#pragma unroll
-      for (int q = 0; q < AT_ONCE; q++) {
-#pragma unroll
-        for (int later = q + 1; later < AT_ONCE; later++) found[later] = found[later] - found[q] * rows[first + q][first + later];
-#pragma unroll
-        for (int h = half; h < HALVES; h++) scaled[h] = scaled[h] - found[q] * rows[first + q][h * TEAM + MEMBER];
-      }
-    }
-#pragma unroll
-  for (int half = 0; half < HALVES; half++) {
-    const int j = half * TEAM + MEMBER;
-    send(slot(block, j), ORDER, scaled[half] * inverses[j], tag);
-    if (first_unknown + j < (i64)n) x(0, first_unknown + j) = scaled[half] * inverses[j];
   }
 }

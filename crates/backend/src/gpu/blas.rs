@@ -42,6 +42,7 @@ pub(super) struct BlasHandle {
     library: Library,
     dialect: &'static Dialect,
     handle: Raw,
+    stream: Raw,
 }
 
 impl BlasHandle {
@@ -53,7 +54,7 @@ impl BlasHandle {
                 .map_err(|error| error.within(format!("cannot start {} (is the GPU's memory full?)", dialect.name)))?;
             call_by_name!(library, format!("{prefix}SetStream{suffix}"), handle => *mut c_void, stream => Raw)?;
         }
-        Ok(Self { library, dialect, handle: handle as Raw })
+        Ok(Self { library, dialect, handle: handle as Raw, stream })
     }
 
     fn name<T: Scalar>(&self, real: &str, complex: &str) -> String {
@@ -68,7 +69,7 @@ impl BlasHandle {
     }
 
     pub fn run<T: Scalar>(&self, call: &BlasCall<T>) -> Result<()> {
-        let Self { library, dialect, handle } = *self;
+        let Self { library, dialect, handle, .. } = *self;
         let uplo_of = |uplo: &Uplo| dialect.uplo[*uplo as usize];
         match call {
             BlasCall::Gemm { alpha, a, b, beta, c } => {
@@ -127,6 +128,10 @@ impl BlasHandle {
         }
     }
 
+    pub fn gemm_in_wide_tiles<T: Scalar>(&self, factors: [T; 2], matrices: [&MatrixView<T>; 3]) -> Result<bool> {
+        super::wide_tiles::gemm(self.library, [self.handle, self.stream], factors.map(T::re), matrices)
+    }
+
     /// Has cuBLAS plan later calls for this many multiprocessors, or with 0 for all.
     pub fn plan_for(&self, multiprocessors: usize) -> Result<()> {
         let count = int(multiprocessors)?;
@@ -151,7 +156,7 @@ impl BlasHandle {
     pub fn dot<T: Scalar>(&self, a: &Buffer<T>, b: &Buffer<T>, result: &Buffer<T>) -> Result<()> {
         const ON_HOST: c_int = 0;
         const ON_DEVICE: c_int = 1;
-        let (&Self { library, dialect, handle }, n) = (self, int(a.len())?);
+        let (&Self { library, dialect, handle, .. }, n) = (self, int(a.len())?);
         let set_mode = format!("{}SetPointerMode{}", dialect.prefix, dialect.suffix);
         // SAFETY: the signatures are the headers', and the stream holds the device buffers.
         unsafe {

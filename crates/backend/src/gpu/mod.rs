@@ -11,6 +11,7 @@ mod hip;
 mod kernel;
 mod memory;
 mod stream;
+mod wide_tiles;
 
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};

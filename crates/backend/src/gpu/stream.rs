@@ -12,7 +12,10 @@ use super::blas::BlasHandle;
 use super::driver::{Copy2d, Launch, Raw};
 use super::{Argument, Gpu, Kernel};
 use crate::buffer::Allocation;
-use crate::{Backend, BackendKind, BlasCall, Buffer, Event, MatrixView, Priority, Replay, Result, Scalar, Stream};
+use crate::{
+    Backend, BackendKind, Blas, BlasCall, Buffer, Event, MatrixView, Priority, Replay, Result, Scalar, ScalarType,
+    Stream,
+};
 
 #[derive(Clone)]
 pub struct GpuStream(Arc<Queue>);
@@ -116,7 +119,7 @@ impl GpuStream {
         )
     }
 
-    fn with_blas<T>(&self, operands: &[&Buffer<T>], call: impl FnOnce(&BlasHandle) -> Result<()>) -> Result<()> {
+    fn with_blas<T, R>(&self, operands: &[&Buffer<T>], call: impl FnOnce(&BlasHandle) -> Result<R>) -> Result<R> {
         let (gpu, mut handle) = (self.gpu(), self.0.blas.lock());
         let (driver, raw) = (gpu.driver()?, self.0.raw());
         operands.iter().for_each(|operand| self.hold(operand));
@@ -133,6 +136,22 @@ impl GpuStream {
     pub fn blas_name(&self) -> Result<&'static str> {
         let (gpu, driver) = (self.gpu(), self.gpu().driver()?);
         Ok(gpu.0.blas.get_or_init(|| driver.blas(gpu.info().ordinal)).clone()?.dialect.name)
+    }
+
+    /// [`Blas::gemm`], by the kernel that holds its speed best through a long run of large products.
+    pub fn sustained_gemm<T: Scalar>(&self, [alpha, beta]: [T; 2], [a, b, c]: [&MatrixView<T>; 3]) -> Result<()> {
+        // A smaller product has too few wide tiles to share evenly.
+        const FEWEST_ELEMENTS: usize = 1 << 23;
+        let has_choice = T::TYPE == ScalarType::D && self.gpu().kind() == BackendKind::Cuda && !self.gpu().0.portable;
+        if has_choice && c.rows() * c.cols() >= FEWEST_ELEMENTS && a.cols() > 0 {
+            assert_eq!((a.rows(), a.cols(), b.cols()), (c.rows(), b.rows(), c.cols()), "gemm sizes");
+            let stored = if c.is_adjoint() { [b, a, c].map(MatrixView::adjoint) } else { [a, b, c].map(Clone::clone) };
+            let buffers = [a, b, c].map(MatrixView::buffer);
+            if self.with_blas(&buffers, |blas| blas.gemm_in_wide_tiles([alpha, beta], stored.each_ref()))? {
+                return Ok(());
+            }
+        }
+        self.gemm(alpha, a, b, beta, c)
     }
 
     pub fn has_half_gemm(&self) -> bool {

@@ -75,6 +75,13 @@ impl History {
         self.excesses.len() - 1
     }
 
+    /// Replaces what GMRES expected of its last step. The truth is lower where x has grown, which says nothing of the pace.
+    fn correct(&mut self, measured: f64) {
+        let fall = self.excesses.pop().map_or(1.0, |expected| (measured / expected).min(1.0));
+        self.excesses.iter_mut().for_each(|excess| *excess *= fall);
+        self.excesses.push(measured);
+    }
+
     /// Judges by the pace of the latest steps. GMRES often starts slowly and then speeds up, so it gets some slack.
     fn has_stalled(&self) -> bool {
         const WINDOW: usize = 4;
@@ -109,13 +116,19 @@ impl<'a, T: Scalar> Refiner<'a, T> {
         let mut unknowns: Vec<_> = b.into_par_iter().map(start).collect();
         let (mut open, mut history) =
             (unknowns.iter_mut().collect::<Vec<_>>(), History { excesses: Vec::new(), itermax: self.options.itermax });
+        let mut has_cycled = false;
         self.plain_step(&mut open)?;
         loop {
             let products = self.times(open.iter().map(|unknown| &unknown.x))?;
             let scaling = self.scaling;
             open.par_iter_mut().zip(products).for_each(|(unknown, product)| unknown.measure(product, scaling));
             open.retain(|unknown| unknown.excess > 1.0 || unknown.excess.is_nan());
-            history.excesses.push(open.iter().map(|unknown| unknown.excess).fold(0.0, max_or_nan));
+            let worst = open.iter().map(|unknown| unknown.excess).fold(0.0, max_or_nan);
+            if has_cycled {
+                history.correct(worst)
+            } else {
+                history.excesses.push(worst)
+            }
             self.most_steps = self.most_steps.max(history.steps());
             if open.is_empty() {
                 return Ok(Some(unknowns.par_iter().map(|unknown| scaled(&unknown.x, &scaling.columns)).collect()));
@@ -123,7 +136,8 @@ impl<'a, T: Scalar> Refiner<'a, T> {
                 return Ok(None);
             }
             self.used_gmres |= matches!(history.excesses[..], [.., before, now] if now > SLOW * before);
-            if self.used_gmres { self.gmres_cycle(&mut open, &mut history)? } else { self.plain_step(&mut open)? }
+            has_cycled = self.used_gmres;
+            if has_cycled { self.gmres_cycle(&mut open, &mut history)? } else { self.plain_step(&mut open)? }
         }
     }
 
@@ -141,7 +155,7 @@ impl<'a, T: Scalar> Refiner<'a, T> {
         Ok(())
     }
 
-    /// Runs until each residual is expected to meet the rule. The true residual then stands for the last step in the history.
+    /// Runs until each residual is expected to meet the rule.
     fn gmres_cycle(&self, open: &mut [&mut Unknown<T>], history: &mut History) -> Result<()> {
         /// The expectation is in the 2-norm and the rule is not, so a cycle aims lower.
         const AIM: f64 = 0.5;
@@ -164,7 +178,6 @@ impl<'a, T: Scalar> Refiner<'a, T> {
                 break;
             }
         }
-        history.excesses.pop();
         open.par_iter_mut().zip(spaces).for_each(|(unknown, (space, _))| space.correct(unknown.scale, &mut unknown.x));
         Ok(())
     }

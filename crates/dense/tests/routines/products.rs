@@ -64,16 +64,35 @@ proptest! {
     }
 }
 
-/// A GPU cuts the edges off a product this large. The values are small integers, so every sum is exact.
+/// A GPU cuts the edges off a product this large, and picks its tiles in type d. The values are small integers, so every sum is
+/// exact.
 #[test]
 fn a_large_ragged_product_is_exact() {
     let whole = |size, seed| random::<f32>(size, seed).map(|value| c64::from((4.0 * value.re).round()));
-    let given = [whole((2051, 1027), 1), whole((1027, 2049), 2), whole((2051, 2049), 3)];
+    let given = [whole((2951, 515), 1), whole((515, 2949), 2), whole((2951, 2949), 3)];
     let expected = &given[0] * &given[1] + Scale(c64::from(2.0)) * &given[2];
-    on_ranks!(layout(1, 1, 64), rank => for adjoints in [[false; 3], [true, true, false]] {
-        let [a, b, c] = [0, 1, 2].map(|i| rank.spread_as::<f32>(&given[i], adjoints[i]));
-        rank.context.gemm(1.0, &a, &b, 2.0, &c).unwrap();
-        assert!(rank.whole(&c) == expected);
+    let forms =
+        [(ScalarType::S, [false; 3]), (ScalarType::S, [true, true, false]), (ScalarType::D, [true, false, true])];
+    on_ranks!(layout(1, 1, 64), rank => for (scalar, adjoints) in forms {
+        with_scalar!(scalar, T => {
+            let [a, b, c] = [0, 1, 2].map(|i| rank.spread_as::<T>(&given[i], adjoints[i]));
+            rank.context.gemm(T::from_real(1.0), &a, &b, T::from_real(2.0), &c).unwrap();
+            assert!(rank.whole(&c) == expected);
+        })
+    });
+}
+
+/// A GPU multiplies by the inverse of a diagonal square where that is safe. These squares' inverses grow as 1.5ⁿ, and would
+/// leave a residual as large.
+#[test]
+fn one_vector_has_a_small_residual_whatever_the_diagonal_squares() {
+    const N: usize = 256;
+    on_ranks!(layout(1, 1, 64), rank => for below in [-0.01, -0.51] {
+        let lower = Mat::from_fn(N, N, |i, j| c64::from(if i == j { 1.0 } else { below * f64::from(i > j && i / 64 == j / 64) }));
+        let b = &lower * random::<f64>((N, 1), 1);
+        let (a, x) = (rank.spread::<f64>(&lower), rank.spread::<f64>(&b));
+        rank.context.trsm(Side::Left, (Uplo::Lower, Diagonal::Unit), 1.0, &a, &x).unwrap();
+        assert_close::<f64>((&lower * rank.whole(&x)).as_ref(), b.as_ref(), 30.0);
     });
 }
 

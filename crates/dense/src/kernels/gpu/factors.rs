@@ -15,6 +15,7 @@ use crate::kernels::{Factoring, Pivots, solve_by_halves};
 static PIVOTING: Source = kernel_source!("pivoting.cu" after "common.cuh");
 static SQUARES: Source = kernel_source!("squares.cu" after "common.cuh");
 static SUBSTITUTION: Source = kernel_source!("substitution.cu" after "common.cuh");
+static VECTOR: Source = kernel_source!("vector.cu" after "common.cuh");
 
 /// The side of a task's square.
 const SIDE: usize = 32;
@@ -102,11 +103,11 @@ pub fn solve<T: Scalar>(
     // In type d, the kernel for many vectors runs on tensor cores, and wins sooner.
     let most_work_by_squares = if T::TYPE == ScalarType::D { 1 << 26 } else { 1 << 30 };
     if count == 1 && n <= LONGEST_VECTOR {
-        let (launch, (words, tag)) = (Launch::blocks(n.div_ceil(order), Launch::THREADS), signals.reserve(stream, 1)?);
+        let (launch, (words, tag)) = (early(n.div_ceil(order)), signals.reserve(stream, 1)?);
         // SAFETY: the arguments are `solve_one`'s, it stays within both views, and the vector fits the signals.
         unsafe {
             stream.launch(
-                kernel(&SUBSTITUTION, c"solve_one")?,
+                kernel(&VECTOR, c"solve_one")?,
                 launch,
                 [a_data, &upper, &is_unit, &n, b_data, &x, words, &tag],
             )
@@ -152,7 +153,9 @@ impl Elimination {
             let blocks = height.div_ceil(rows * Launch::THREADS);
             (blocks <= Launch::THREADS.min(multiprocessors * 3 / 4)).then_some(Self { name, blocks, width: 4 * strip })
         };
-        holding(c"eliminate_wide", strip, 2).or(holding(c"eliminate_tall", strip / 4, 8)).unwrap_or(Self {
+        // With one row for each thread a column is quicker, until the vote has too many blocks.
+        let short = holding(c"eliminate_short", strip, 1).filter(|short| short.blocks <= 32);
+        short.or(holding(c"eliminate_wide", strip, 2)).or(holding(c"eliminate_tall", strip / 4, 8)).unwrap_or(Self {
             name: c"eliminate_one",
             blocks: 1,
             width: 1,

@@ -179,7 +179,7 @@ impl DenseKernels for GpuStream {
             for (terms, beta) in [(0..whole_terms, beta), (whole_terms..k, T::one())] {
                 if terms.start == 0 || !terms.is_empty() {
                     let (a, b) = (a.block(rows.clone(), terms.clone()), b.block(terms, cols.clone()));
-                    self.gemm(alpha, &a, &b, beta, &c.block(rows.clone(), cols.clone()))?;
+                    self.sustained_gemm([alpha, beta], [&a, &b, &c.block(rows.clone(), cols.clone())])?;
                 }
             }
         }
