@@ -13,6 +13,19 @@ pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Such as `Linux 6.4.0`.
+pub fn system() -> String {
+    let system = rustix::system::uname();
+    format!("{} {}", system.sysname().to_string_lossy(), system.release().to_string_lossy())
+}
+
+/// The make and model of the first CPU.
+pub fn cpu() -> Option<String> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+    system.cpus().first().map(|cpu| cpu.brand().trim().to_owned())
+}
+
 /// The logical cores that this process may run on.
 pub fn cores() -> Vec<usize> {
     match sched_getaffinity(None) {
@@ -36,16 +49,17 @@ pub(crate) fn pci_locality(address: &str) -> (Option<usize>, Vec<usize>) {
 }
 
 fn read_list(path: &Path) -> Vec<usize> {
-    parse_list(&std::fs::read_to_string(path).unwrap_or_default()).unwrap_or_default()
+    parse_list(&std::fs::read_to_string(path).unwrap_or_default())
 }
 
-/// Reads the kernel's list syntax, such as `0-3,8`.
-fn parse_list(text: &str) -> Option<Vec<usize>> {
+/// Reads the kernel's list syntax, such as `0-3,8`. Anything else is an empty list.
+pub fn parse_list(text: &str) -> Vec<usize> {
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
     };
-    Some(text.trim().split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+    let ranges = text.trim().split(',').map(range).collect::<Option<Vec<_>>>();
+    ranges.into_iter().flatten().flatten().map(usize::from).collect()
 }
 
 /// Writes ascending numbers in the kernel's list syntax.

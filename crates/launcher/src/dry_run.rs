@@ -11,7 +11,7 @@ use crate::config::Setting;
 use crate::settings::Settings;
 use crate::{BackendChoice, MiniApp, devices};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
     /// The Cargo features that it was built with.
     pub features: Vec<String>,
@@ -29,6 +29,8 @@ pub(crate) enum Detail {
     Settings,
     /// Also looks for GPUs, which takes a while.
     Host,
+    /// Only how it takes each flag.
+    Shapes,
 }
 
 pub(crate) fn dry_run<A: MiniApp>(settings: &Settings<A>) -> Result<String> {

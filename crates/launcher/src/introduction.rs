@@ -21,6 +21,30 @@ fn mpi_library(comm: &Comm) -> Option<String> {
     library.filter(|_| !comm.is_in_process())
 }
 
+/// The start of a `run` record.
+pub fn run_record(app: &str, command_line: &[String]) -> Record {
+    Record::new("run")
+        .with("format", FORMAT)
+        .with("app", app)
+        .with("command", command_line)
+        .with("version", VERSION)
+        .with("commit", COMMIT)
+        .with("unix_time", SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
+}
+
+/// Those that tune MPI, the network or the GPU. Launchers and sites keep secrets in others, and reports get passed around.
+fn tuning_variables() -> BTreeMap<String, String> {
+    const PREFIXES: [&str; 9] =
+        ["MPICH_", "UCX_", "FI_", "HSA_", "OMP_", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_coll", "CUDA_MPS_ACTIVE"];
+    let is_tuning = |name: &str| {
+        PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && !["KEY", "AUTH", "TOKEN", "UUID"].iter().any(|secret| name.to_uppercase().contains(secret))
+    };
+    let variables =
+        std::env::vars_os().map(|(name, value)| [name, value].map(|text| text.to_string_lossy().into_owned()));
+    variables.filter(|[name, _]| is_tuning(name)).map(|[name, value]| (name, value)).collect()
+}
+
 /// Writes the run record, the three header lines, and any warnings about the launch.
 pub(crate) fn introduce<A: MiniApp>(
     settings: &Settings<A>,
@@ -39,13 +63,8 @@ pub(crate) fn introduce<A: MiniApp>(
             .with("cores", host::format_list(&view.cores));
         place.with("numa_nodes", &view.numa_nodes).with("device", device)
     });
-    let record = Record::new("run")
-        .with("format", FORMAT)
-        .with("app", A::NAME)
-        .with("command", &settings.command_line)
-        .with("version", VERSION)
-        .with("commit", COMMIT)
-        .with("unix_time", SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
+    let modules = std::env::var("LOADEDMODULES").unwrap_or_default();
+    let record = run_record(A::NAME, &settings.command_line)
         .with(
             "config",
             settings.resolved.iter().map(|(key, setting)| (key, setting.values.join(","))).collect::<BTreeMap<_, _>>(),
@@ -53,6 +72,10 @@ pub(crate) fn introduce<A: MiniApp>(
         .with("backend", layout.backend)
         .with("driver", &driver)
         .with("mpi_library", &library)
+        .with("modules", modules.split(':').filter(|name| !name.is_empty()).collect_vec())
+        .with("variables", tuning_variables())
+        .with("system", host::system())
+        .with("cpu", host::cpu())
         .with("threads", threads)
         .with("ranks", places.collect_vec());
     rank.write(&record)?;

@@ -10,7 +10,7 @@ use shakedown_backend::gpu::Gpu;
 use shakedown_backend::{Backend, BackendKind, Error, Random, Result, ScalarType};
 use shakedown_comm::placement::{RankView, Seat, Verdict};
 use shakedown_comm::{Comm, RouteSurvey, Router};
-use shakedown_report::{Progress, Record, ResultsFile, Status};
+use shakedown_report::{Progress, Record, ResultsFile, Status, new_run_id};
 
 use crate::Common;
 
@@ -56,6 +56,7 @@ pub struct Rank {
     seat: Seat,
     layout: Option<Layout>,
     results: RefCell<Option<ResultsFile>>,
+    run_id: String,
     has_failed: Cell<bool>,
 }
 
@@ -69,8 +70,18 @@ impl Rank {
         layout: Option<Layout>,
         results: Option<ResultsFile>,
     ) -> Self {
-        let (comm, common) = (comm.clone(), common.clone());
-        Self { app, comm, common, backend_kind, seat, layout, results: results.into(), has_failed: false.into() }
+        let (comm, common, run_id) = (comm.clone(), common.clone(), new_run_id());
+        Self {
+            app,
+            comm,
+            common,
+            backend_kind,
+            seat,
+            layout,
+            results: results.into(),
+            run_id,
+            has_failed: false.into(),
+        }
     }
 
     pub fn comm(&self) -> &Comm {
@@ -122,7 +133,8 @@ impl Rank {
 
     /// Writes a record to `--output`, if that was given.
     pub fn write(&self, record: &Record) -> Result<()> {
-        Ok(self.results.borrow_mut().as_mut().map_or(Ok(()), |results| results.write(record))?)
+        let write = |results: &mut ResultsFile| results.write(&record.clone().with("run_id", &self.run_id));
+        Ok(self.results.borrow_mut().as_mut().map_or(Ok(()), write)?)
     }
 
     /// Makes the job exit with the status of a failed check.

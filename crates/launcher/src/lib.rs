@@ -17,6 +17,7 @@ pub mod values;
 
 pub use dry_run::Description;
 pub use flags::{BackendChoice, Common};
+pub use introduction::run_record;
 pub use job::{AnyJob, Job, Layout, Rank};
 pub use memory::Memory;
 pub use process::{main, main_with, status_of};

@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use clap::{Args, Command, FromArgMatches};
 use shakedown_backend::{Error, Result};
 
-use crate::config::{COMMAND_LINE, Config, Files, Merged, Setting, bad_flags};
+use crate::config::{COMMAND_LINE, Config, Files, Merged, Setting, bad_flags, shapes};
+use crate::dry_run::Detail;
 use crate::flags::MOST_RANKS;
 use crate::{BackendChoice, Common, MiniApp, Plan};
 
@@ -20,7 +21,7 @@ pub(crate) struct Settings<A> {
 
 pub(crate) enum Request<A> {
     Run(Box<Settings<A>>),
-    /// The text of `--help` or `--version`.
+    /// The text of `--help`, `--version` or `--describe shapes`.
     Print(String),
 }
 
@@ -31,6 +32,9 @@ pub(crate) fn resolve<A: MiniApp>(arguments: &[OsString]) -> Result<Request<A>> 
         Err(help) if !help.use_stderr() => return Ok(Request::Print(help.to_string())),
         given => given.map_err(bad_flags)?,
     };
+    if given.get_one("describe") == Some(&Detail::Shapes) {
+        return serde_json::to_string(&shapes(&command)).map(Request::Print).map_err(Error::runtime);
+    }
     let config = Config::load(&Files::from_arg_matches(&given).map_err(bad_flags)?, Some(A::NAME))?;
     let common_flags = Common::augment_args(Command::new(A::NAME));
     let merged = Merged::new(&command, arguments, &config, &[(A::NAME, &command), ("run", &common_flags)])?;

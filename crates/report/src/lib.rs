@@ -8,8 +8,8 @@ mod timing;
 mod trace;
 
 pub use progress::Progress;
-pub use record::{FORMAT, Record, Status};
+pub use record::{FORMAT, Record, Status, check_format, new_run_id};
 pub use results_file::ResultsFile;
-pub use table::{Table, aligned, counted, duration, scientific};
+pub use table::{Table, aligned, aligned_rows, counted, duration, printable, scientific};
 pub use timing::{Timing, lower_median, median};
 pub use trace::{Span, trace_json};

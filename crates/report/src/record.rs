@@ -1,8 +1,9 @@
 //! One line of a result file. `docs/results.md` describes the fields.
 
 use std::fmt::{self, Display};
+use std::hash::{BuildHasher, RandomState};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Timing;
@@ -10,7 +11,18 @@ use crate::Timing;
 /// The version of the result format.
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// Refuses a record that opens a run of a later format.
+pub fn check_format(record: &Value) -> Result<(), String> {
+    let newer = record["format"].as_u64().filter(|&format| record["record"].is_string() && format > FORMAT.into());
+    newer.map_or(Ok(()), |format| Err(format!("it has format {format}, and this version reads up to {FORMAT}")))
+}
+
+/// It ties records to their run, where several jobs write to one file.
+pub fn new_run_id() -> String {
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Pass,

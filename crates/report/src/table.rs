@@ -23,11 +23,24 @@ impl Table {
 
 /// A finished table of left-aligned text.
 pub fn aligned<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
-    let line =
-        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+    aligned_rows(&std::iter::once(headings.map(String::from)).chain(rows).collect::<Vec<_>>())
+}
+
+/// The same for rows of any one length, of which the first is the headings.
+pub fn aligned_rows<Row: AsRef<[String]>>(rows: &[Row]) -> String {
+    let columns = rows.first().map_or(0, |row| row.as_ref().len());
+    let width = |i: usize| rows.iter().map(|row| row.as_ref()[i].chars().count()).max().filter(|_| i + 1 < columns);
+    let widths: Vec<_> = (0..columns).map(|i| width(i).unwrap_or(0).min(u16::MAX.into())).collect();
+    let line = |row: &Row| {
+        let cells = row.as_ref().iter().zip(&widths).map(|(cell, &width)| format!("{:width$}  ", printable(cell)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Users' text on one line, with nothing that a terminal would obey or XML would refuse.
+pub fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'), " ")
 }
 
 /// Such as `1 rank` or `2 ranks`.

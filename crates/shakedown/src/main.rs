@@ -1,9 +1,12 @@
 //! The program around the mini-apps.
 
+mod compare;
 mod doctor;
 mod job;
 mod machines;
+mod report;
 mod resolved;
+mod results;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -12,6 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use shakedown_backend::{Error, Result};
+use shakedown_report::printable;
 
 /// Launches and checks jobs on GPU clusters.
 #[derive(Parser)]
@@ -27,10 +31,14 @@ enum Command {
     Machines(machines::Machines),
     /// Print a standalone job script, the line for an interactive allocation, or the build commands
     Script(job::Script),
-    /// Launch a program here, or inside the allocation that you hold
+    /// Launch a program or a suite here, or inside the allocation that you hold
     Run(job::Run),
     /// Queue a job, and keep its script, config and results in a new folder
     Submit(job::Submit),
+    /// Show what has changed between two sets of results, and exit with 1 on a regression
+    Compare(compare::Compare),
+    /// Sum results up, and write them as a page, as CSV or as JUnit XML
+    Report(report::Report),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +58,8 @@ fn main() -> ExitCode {
         Command::Script(script) => script.text(again).and_then(print),
         Command::Run(run) => run.launch(again),
         Command::Submit(submit) => submit.queue(again),
+        Command::Compare(compare) => compare.run(),
+        Command::Report(report) => report.run(),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         tell(format!("error: {error}"));
@@ -66,6 +76,13 @@ fn print(text: impl AsRef<[u8]>) -> Result<u8> {
         }
         _ => Ok(0),
     }
+}
+
+/// The first few items, and how many more there are.
+fn abridged(items: &[impl Display]) -> String {
+    const MOST: usize = 6;
+    let more = (items.len() > MOST).then(|| format!("and {} more", items.len() - MOST));
+    items.iter().take(MOST).map(ToString::to_string).chain(more).collect::<Vec<_>>().join(", ")
 }
 
 /// A line of progress, a warning or an error.

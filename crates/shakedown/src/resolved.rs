@@ -2,7 +2,8 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use shakedown_launcher::config::Entry;
+use shakedown_launcher::config::{CASE, Entry};
+use shakedown_report::printable;
 use toml::{Table, Value};
 
 /// Later entries overrule earlier ones. The text loads as a machine file.
@@ -19,11 +20,12 @@ pub fn render<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> String {
             several => Value::Array(several.iter().map(|value| typed(value)).collect()),
         };
         let assignment = Table::from_iter([(entry.key.clone(), value)]).to_string();
-        format!("{:44}  # {}\n", assignment.trim_end(), entry.place.replace(char::is_control, " "))
+        format!("{:44}  # {}\n", assignment.trim_end(), printable(&entry.place))
     };
+    let heading = |name: &str| if name.starts_with(CASE) { "[[case]]".into() } else { format!("[{name}]") };
     sections
         .iter()
-        .map(|(name, entries)| format!("[{name}]\n{}", entries.values().copied().map(line).join("")))
+        .map(|(name, entries)| format!("{}\n{}", heading(name), entries.values().copied().map(line).join("")))
         .join("\n")
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use shakedown_backend::{Error, Result};
 use shakedown_launcher::Rank;
 use shakedown_launcher::config::read_text;
-use shakedown_report::{Record, Status, duration, lower_median};
+use shakedown_report::{Record, Status, check_format, duration, lower_median};
 use shakedown_schedule::Strategy;
 use shakedown_schedule::analysis::{Analysis, Timed, parse_tenzing, replay};
 
@@ -19,7 +19,7 @@ use crate::search::log::{self, LARGEST_LOG};
 fn ours(text: &str) -> Result<Vec<Timed>, String> {
     let (mut runs, mut timed) = (0, Vec::new());
     for record in log::records(text) {
-        log::check_format(&record)?;
+        check_format(&record)?;
         runs += usize::from(record["record"] == "run");
         let sample =
             log::sample_of(&record).filter(|_| record["record"] == "sample" || record["record"] == "measurement");
@@ -71,7 +71,8 @@ pub fn analyze(rank: &Rank, path: &Path, flags: &SearchFlags) -> Result<()> {
         .with("file", path.display().to_string())
         .with("schedules", timings.len());
     fields = fields
-        .with("classes", analysis.classes())
+        .with("classes", analysis.classes().len())
+        .with("class_list", analysis.classes())
         .with("rule_accuracy", analysis.accuracy())
         .with("best_seconds", best);
     if let Some((name, Strategy::Mcts(policy))) = flags.strategy.map(|name| (name_of(name), name.into())) {

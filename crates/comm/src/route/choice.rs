@@ -32,6 +32,11 @@ pub enum Route {
     Threads,
 }
 
+impl Route {
+    /// Follows the route's name in the error for one that was asked for and cannot work.
+    pub const UNAVAILABLE: &str = " is not available: ";
+}
+
 impl Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(["ipc", "gpu-aware", "staged", "host", "threads"][*self as usize])
@@ -117,7 +122,7 @@ fn node_peers(comm: &Comm, seat: &Seat) -> Vec<usize> {
 }
 
 fn unavailable(route: Route, why: impl Display) -> Error {
-    Error::input(format!("--route {route} is not available: {why}"))
+    Error::input(format!("--route {route}{}{why}", Route::UNAVAILABLE))
 }
 
 /// The route to each peer of this node, and to all others.

@@ -8,12 +8,12 @@ use shakedown_backend::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Condition, Entry, PROGRAMS, unknown};
+use super::{CASE, Condition, Entry, PROGRAMS, unknown};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// Sections whose keys are ours, so that `_` may stand for `-`.
-const OUR_KEYS: [&str; 6] = ["machine", "node", "job", "environment", "build", "run"];
+const OUR_KEYS: [&str; 8] = ["machine", "node", "job", "environment", "build", "run", "suite", "case"];
 /// Sections whose keys are a scheduler's options or the names of variables.
 const FOREIGN_KEYS: [&str; 5] = ["allocation", "step", "environment.set", "environment.prepend", "build.set"];
 
@@ -71,15 +71,29 @@ impl Reader<'_> {
             (_, Some(_)) => vec!["job", "allocation", "step", "environment"],
             _ => (OUR_KEYS.into_iter().chain(["allocation", "step", "gpu-aware", "interactive"]).chain(programs))
                 .chain(["node-types"])
-                .filter(|&name| node_type.is_none() || !["machine", "node-types"].contains(&name))
+                .filter(|&name| node_type.is_none() || !["machine", "node-types", "case"].contains(&name))
                 .collect(),
         };
         for (section, place, contents) in self.items(table) {
-            let (section, contents) = (section.replace('_', "-"), self.table(section, &place, contents)?);
-            match section.as_str() {
-                other if !known.contains(&other) => {
-                    return Err(Error::input(unknown("section", other, known)).within(place));
+            let section = section.replace('_', "-");
+            let is_list_of_tables =
+                |value: &DeValue| value.as_array().is_some_and(|list| list.iter().any(|it| it.get_ref().is_table()));
+            if !known.contains(&section.as_str())
+                && (contents.get_ref().is_table() || is_list_of_tables(contents.get_ref()))
+            {
+                return Err(Error::input(unknown("section", &section, known)).within(place));
+            } else if section == "case" && known.contains(&"case") {
+                let cases = contents
+                    .get_ref()
+                    .as_array()
+                    .ok_or_else(|| Error::input(format!("{place}: each case starts with [[case]]")))?;
+                for (number, case) in cases.iter().enumerate() {
+                    self.keys(&format!("{CASE}{number}"), self.table("case", &place, case)?, None, None)?;
                 }
+                continue;
+            }
+            let contents = self.table(&section, &place, contents)?;
+            match section.as_str() {
                 "node-types" => {
                     for (name, place, contents) in self.items(contents) {
                         self.sections(self.table(name, &place, contents)?, Some(name), None)?;

@@ -47,6 +47,26 @@ fn key_of(arg: &Arg) -> &str {
     arg.get_long().unwrap_or(arg.get_id().as_str())
 }
 
+/// How a command line gives a flag its values.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Shape {
+    Positional,
+    Switch,
+    Single,
+    List,
+}
+
+/// By the keys that a file can set.
+pub(crate) fn shapes(command: &Command) -> BTreeMap<&str, Shape> {
+    let shape = |arg: &Arg| match arg.get_action() {
+        _ if arg.is_positional() => Shape::Positional,
+        ArgAction::Append => Shape::List,
+        action if action.takes_values() => Shape::Single,
+        _ => Shape::Switch,
+    };
+    command.get_arguments().map(|arg| (key_of(arg), shape(arg))).filter(|(key, _)| !ONLY_FLAGS.contains(key)).collect()
+}
+
 pub fn bad_flags(error: clap::Error) -> Error {
     Error::input(error.to_string().trim_start_matches("error: ").trim_end())
 }

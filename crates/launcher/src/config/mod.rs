@@ -9,7 +9,8 @@ use clap::Args;
 pub use file::read_text;
 use include_dir::{Dir, include_dir};
 use itertools::Itertools;
-pub use merge::{COMMAND_LINE, Merged, Setting, bad_flags};
+pub(crate) use merge::shapes;
+pub use merge::{COMMAND_LINE, Merged, Setting, Shape, bad_flags};
 use shakedown_backend::{Error, Result};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
@@ -17,6 +18,8 @@ static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
 /// The programs whose sections may share a file.
 pub const PROGRAMS: [&str; 4] = ["vecadd", "spmv-brute", "dense-tester", "doctor"];
 pub const DEFAULT_MACHINE: &str = "local";
+/// With a number after it, the section of one `[[case]]`.
+pub const CASE: &str = "case.";
 const MACHINE_KEYS: [&str; 6] = ["description", "source", "checked", "retired", "extends", "node-type"];
 const MOST_FILES: usize = 16;
 
@@ -26,7 +29,7 @@ pub struct Files {
     /// A built-in machine (see `shakedown machines`), or the path of a machine file
     #[arg(long, value_name = "NAME", default_value = DEFAULT_MACHINE)]
     pub machine: String,
-    /// A machine or run file of your own
+    /// A machine or run file of your own, or a built-in suite: smoke, acceptance or scaling
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// One of the machine's kinds of node
@@ -93,6 +96,11 @@ pub fn is_path(machine: &str) -> bool {
     machine.contains('/') || machine.ends_with(".toml")
 }
 
+/// The text of the built-in run file that `--config` names, unless there is a file of that name.
+pub fn built_in_run_file(path: &Path) -> Option<&'static str> {
+    BUILT_IN.get_file(format!("runs/{}.toml", path.display())).filter(|_| !path.is_file())?.contents_utf8()
+}
+
 impl Config {
     /// `program` is the one that is running, whose section is then known.
     pub fn load(files: &Files, program: Option<&str>) -> Result<Self> {
@@ -130,10 +138,17 @@ impl Config {
     }
 
     fn stack_file(&mut self, path: &Path, program: Option<&str>) -> Result<Vec<String>> {
-        self.push(path, file::read(path, program)?, program)
+        let entries = match built_in_run_file(path) {
+            Some(text) => file::parse(&format!("the built-in {}.toml", path.display()), text, program),
+            None => file::read(path, program),
+        };
+        self.push(path, entries?, program)
     }
 
-    fn push(&mut self, path: &Path, entries: Vec<Entry>, program: Option<&str>) -> Result<Vec<String>> {
+    fn push(&mut self, path: &Path, mut entries: Vec<Entry>, program: Option<&str>) -> Result<Vec<String>> {
+        if !self.cases().is_empty() {
+            entries.retain(|entry| !entry.section.starts_with(CASE));
+        }
         let of_machine = |key| entries.iter().find(|entry| entry.section == "machine" && entry.key == key).cloned();
         if self.name.is_empty() && (of_machine("description").is_some() || entries.iter().any(|e| e.section == "node"))
         {
@@ -191,6 +206,12 @@ impl Config {
     /// A section's entries, each after those that it overrules.
     pub fn section(&self, name: &str) -> impl DoubleEndedIterator<Item = &Entry> {
         self.layers().rev().flatten().filter(move |entry| entry.section == name)
+    }
+
+    /// The entries of each `[[case]]`, from the strongest file that has any.
+    pub fn cases(&self) -> Vec<Vec<&Entry>> {
+        let entries = self.files.iter().flatten().filter(|entry| entry.section.starts_with(CASE)).collect_vec();
+        entries.chunk_by(|a, b| a.section == b.section).map(Vec::from).collect()
     }
 
     pub fn get<'a>(&'a self, section: &'a str, key: &str) -> Option<&'a Entry> {

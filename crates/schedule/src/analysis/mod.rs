@@ -19,6 +19,15 @@ pub type Timed = (String, f64);
 /// One in this many.
 const FAST_END: usize = 5;
 
+#[derive(serde::Serialize)]
+pub struct Class {
+    pub schedules: usize,
+    pub fastest_seconds: f64,
+    pub slowest_seconds: f64,
+    /// Its schedules meet one of these. If it is the only class, they describe its fastest fifth.
+    pub rules: Vec<String>,
+}
+
 pub struct Analysis {
     /// From fastest to slowest.
     sorted: Vec<Timed>,
@@ -48,8 +57,15 @@ impl Analysis {
         Some(Self { sorted: timings, bounds, rules })
     }
 
-    pub fn classes(&self) -> usize {
-        self.bounds.len() - 1
+    /// The fastest first.
+    pub fn classes(&self) -> Vec<Class> {
+        let class = |(number, (&start, &end)): (usize, (&usize, &usize))| Class {
+            schedules: end - start,
+            fastest_seconds: self.sorted[start].1,
+            slowest_seconds: self.sorted[end - 1].1,
+            rules: self.rules.iter().flat_map(|rules| rules.of_class(number)).cloned().collect(),
+        };
+        self.bounds.iter().tuple_windows().enumerate().map(class).collect()
     }
 
     /// The share of the held-out schedules whose class the rules give, if there are rules.
@@ -60,20 +76,20 @@ impl Analysis {
 
 impl Display for Analysis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (count, classes) = (counted(self.sorted.len(), "schedule"), self.classes());
+        let (count, classes) = (counted(self.sorted.len(), "schedule"), self.classes().len());
         writeln!(
             f,
             "{count} in {classes} performance class{}, from fastest to slowest:\n",
             if classes == 1 { "" } else { "es" }
         )?;
         writeln!(f, "{}", drawing::plot(&self.sorted, &self.bounds))?;
-        for (class, (&start, &end)) in self.bounds.iter().tuple_windows().enumerate() {
-            let (fastest, slowest) = (duration(self.sorted[start].1), duration(self.sorted[end - 1].1));
-            writeln!(f, "class {}: {}, from {fastest} to {slowest}", class + 1, counted(end - start, "schedule"))?;
+        for (number, class) in (1..).zip(self.classes()) {
+            let (fastest, slowest) = (duration(class.fastest_seconds), duration(class.slowest_seconds));
+            writeln!(f, "class {number}: {}, from {fastest} to {slowest}", counted(class.schedules, "schedule"))?;
             if classes == 1 && self.rules.is_some() {
                 writeln!(f, "  its fastest fifth:")?;
             }
-            self.rules.iter().flat_map(|rules| rules.of_class(class)).try_for_each(|rule| writeln!(f, "    {rule}"))?;
+            class.rules.iter().try_for_each(|rule| writeln!(f, "    {rule}"))?;
         }
         match &self.rules {
             Some(rules) => writeln!(f, "\n{rules}")?,

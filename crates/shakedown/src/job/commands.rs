@@ -2,12 +2,11 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use clap::Args;
 use itertools::Itertools;
 use shakedown_backend::{Error, Result};
-use shakedown_launcher::config::Condition;
+use shakedown_launcher::config::{Condition, Entry};
 
 use super::environment::build_commands;
 use super::flags::Request;
@@ -16,6 +15,7 @@ use super::program::Program;
 use super::scheduler::Scheduler;
 use super::script::Destination;
 use super::site::{Invocation, Site};
+use super::suite::Outputs;
 use super::{Job, allocation, queue, shell};
 use crate::{print, tell};
 
@@ -38,17 +38,21 @@ pub struct Script {
 #[derive(Args)]
 #[command(after_help = "Examples:
   shakedown run -n 4 -- spmv-brute run --matrix stencil27:100
-  shakedown run --machine NAME -- doctor")]
+  shakedown run --machine NAME -- doctor
+  shakedown run --config smoke --output before.jsonl")]
 pub struct Run {
     /// Check everything, print what would be run, and stop
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
     request: Request,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 #[derive(Args)]
 #[command(after_help = "Examples:
+  shakedown submit --machine NAME --nodes 2 --account abc123 --config acceptance
   shakedown submit --machine NAME --nodes 2 --account abc123 -- dense-tester --type d --target d posv
   shakedown submit --config mine.toml --wait -- vecadd --mode local")]
 pub struct Submit {
@@ -65,7 +69,23 @@ pub struct Submit {
     request: Request,
 }
 
-fn with_program(site: Site, request: &Request, defaults: Defaults) -> Result<Job> {
+/// A suite is laid out as `doctor` would be, which is in this same program.
+fn with_suite(mut site: Site, request: &Request, defaults: Defaults, (_, arguments): &Invocation) -> Result<Job> {
+    let file = request.files.config.clone().unwrap_or(site.config.name.clone().into());
+    let named = site.config.get("suite", "name").map(|entry| entry.values.join(" "));
+    let name = named.unwrap_or(file.file_stem().unwrap_or_default().to_string_lossy().into());
+    // A queued job reads a copy with another name.
+    site.config.overlay(vec![Entry::new("suite", "name", vec![name.clone()], &file.display().to_string())]);
+    let program = Program::find(&["doctor".into()], site.flags.bin.as_deref())?;
+    let job = Job::new(site, request, Some(program), defaults)?;
+    let typed = arguments.iter().skip(1).filter(|word| *word != "--").cloned().collect();
+    Ok(Job { name: job.flags.job_name.clone().unwrap_or(name), suite: Some(typed), ..job })
+}
+
+fn with_program(site: Site, request: &Request, defaults: Defaults, invocation: &Invocation) -> Result<Job> {
+    if request.command.is_empty() && !site.config.cases().is_empty() {
+        return with_suite(site, request, defaults, invocation);
+    }
     let program = Program::find(&request.command, site.flags.bin.as_deref())?;
     if program.is_misspelt() {
         return Err(Error::input(program.missing()));
@@ -91,7 +111,8 @@ impl Script {
         let text = if self.interactive {
             interactive_line(&Job::new(site, &self.request, None, Defaults::default())?)?
         } else {
-            let job = with_program(site, &self.request, Defaults::default())?;
+            let job = with_program(site, &self.request, Defaults::default(), &invocation)?;
+            job.check_suite(&self.request)?;
             let stranger = job.program.iter().find(|program| !program.is_ours && !program.is_here);
             stranger.iter().for_each(|program| tell(format!("warning: {}", program.missing())));
             job.script(Destination::Standalone)?
@@ -113,7 +134,7 @@ fn interactive_line(job: &Job) -> Result<String> {
 }
 
 impl Run {
-    /// Returns only if nothing was launched.
+    /// A single program replaces this one, so it returns only from a suite, or if nothing was launched.
     pub fn launch(mut self, invocation: Invocation) -> Result<u8> {
         self.request = self.request.with_programs_config();
         let site = Site::load(&self.request, &invocation, None)?;
@@ -135,7 +156,7 @@ impl Run {
                  choose one with --machine, or at least give --scheduler"
             )));
         }
-        let job = with_program(site, &self.request, allocation.unwrap_or_default())?;
+        let job = with_program(site, &self.request, allocation.unwrap_or_default(), &invocation)?;
         if let Some(held) = allocation.and_then(|held| held.nodes).filter(|&held| held < job.layout.nodes) {
             return Err(Error::input(format!(
                 "the job needs {} nodes, but this allocation has {held}",
@@ -143,14 +164,23 @@ impl Run {
             )));
         }
         job.check_build()?;
+        if job.suite.is_some() {
+            return match self.dry_run {
+                true => print(job.check_suite(&self.request)?),
+                false => job.check_launcher().and_then(|()| job.run_suite(&self.request, self.outputs)),
+            };
+        } else if self.outputs.output.or(self.outputs.html).is_some() {
+            return Err(Error::input(
+                "before the `--`, --output and --html are for a suite: a program's own --output goes after it",
+            ));
+        }
         let script = job.script(Destination::Here)?;
         if self.dry_run {
             return print(script);
         }
         job.check_launcher()?;
         tell(format!("starting {}{}", job.layout, job.manner()));
-        let error =
-            Command::new("bash").args(job.environment.shell_flags()).args(["-c", &script, "shakedown run"]).exec();
+        let error = job.bash(&script).exec();
         Err(Error::runtime(format!("cannot run bash: {error}")))
     }
 }
@@ -160,8 +190,9 @@ impl Submit {
         self.request = self.request.with_programs_config();
         let site = Site::load(&self.request, &invocation, None)?;
         let missing_account = site.missing_account();
-        let job = with_program(site, &self.request, Defaults::default())?;
+        let job = with_program(site, &self.request, Defaults::default(), &invocation)?;
         missing_account.map_or(Ok(()), |why| Err(Error::input(why)))?;
+        job.check_suite(&self.request)?;
         job.check_build()?;
         // Whatever would be refused is found here, before there is a folder.
         let script = job.script(Destination::Folder(&std::path::absolute(self.runs.join("NEW"))?))?;

@@ -10,6 +10,7 @@ use super::shell::{self, with_variables};
 const KEYS: [&str; 6] = ["commands", "modules", "more-modules", "unset", "set", "prepend"];
 const BUILD_KEYS: [&str; 3] = ["features", "wrapper", "set"];
 
+#[derive(Clone)]
 pub(super) struct Environment {
     /// The machine's own commands, and then its modules.
     pub modules: Vec<String>,

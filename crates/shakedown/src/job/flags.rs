@@ -35,7 +35,7 @@ pub(super) enum GpuBind {
     Closest,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct JobFlags {
     /// Nodes [default: as few as hold the ranks and GPUs]
     #[arg(short = 'N', long, value_name = "N", value_parser = count(1), help_heading = LAYOUT)]
@@ -146,7 +146,7 @@ pub(super) struct Request {
     /// A variable to set
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = ADDITIONS)]
     env: Vec<String>,
-    /// A mini-app, doctor or any MPI program, and its arguments
+    /// A mini-app, doctor or any MPI program, and its arguments [default: the suite of --config]
     #[arg(last = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,
 }

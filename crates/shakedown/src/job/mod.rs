@@ -11,12 +11,14 @@ mod program;
 mod queue;
 mod scheduler;
 mod script;
-mod shell;
+pub mod shell;
 mod site;
 mod step;
+mod suite;
 mod time_limit;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 pub use commands::{Run, Script, Submit};
 use environment::Environment;
@@ -27,7 +29,7 @@ use node::Node;
 use program::Program;
 use scheduler::Scheduler;
 use shakedown_backend::{BackendKind, Error, Result};
-use shakedown_launcher::config::{Config, Files, is_path};
+use shakedown_launcher::config::{Config, Files, built_in_run_file, is_path};
 use shakedown_launcher::{BackendChoice, Description};
 use site::Site;
 pub use site::{check_config, retirement};
@@ -36,6 +38,7 @@ use step::Launcher;
 use crate::tell;
 
 /// A job that has been checked, and is ready to be written as a script.
+#[derive(Clone)]
 struct Job {
     config: Config,
     flags: JobFlags,
@@ -45,7 +48,11 @@ struct Job {
     name: String,
     layout: Layout,
     launcher: Launcher,
+    /// The kind of this computer's GPUs, if the job runs here.
+    found_gpus: Option<BackendKind>,
     uses_mps: bool,
+    /// For a suite, whose `program` is only a stand-in: the flags with which `shakedown run` runs it.
+    suite: Option<Vec<OsString>>,
     /// `None` for an allocation alone.
     program: Option<Program>,
     /// What a mini-app said of its flags.
@@ -60,16 +67,16 @@ impl Job {
         let Site { config, flags, mut node, environment, account, mut launcher } = site;
         let file_flags = file_flags(&request.files)?;
         let asked = program.as_ref().filter(|_| !request.unchecked);
-        let describe =
-            |detail, flags: &[OsString]| asked.map_or(Ok(None), |it| it.describe(detail, flags, &environment));
+        let describe_host =
+            || asked.map_or(Ok(None), |it| it.describe::<Description>("host", &file_flags, &environment));
 
         let mut found_gpus = None;
         if flags.scheduler == Scheduler::None {
             // The job runs here, so the program can look at the computer itself.
             defaults.nodes = Some(1);
-            if let Some(here) = describe("host", &file_flags)? {
-                (defaults.ranks_per_node, found_gpus) = (Some(here.ranks), here.gpus);
-                let looked = (here.backend != BackendChoice::Cpu).then_some(found_gpus.map_or(0, |(_, count)| count));
+            if let Some(here) = describe_host()? {
+                (defaults.ranks_per_node, found_gpus) = (Some(here.ranks), here.gpus.map(|(kind, _)| kind));
+                let looked = (here.backend != BackendChoice::Cpu).then_some(here.gpus.map_or(0, |(_, count)| count));
                 node.gpus = node.gpus.or(looked);
                 if flags.launcher.is_none() && !here.features.iter().any(|feature| feature == "mpi") {
                     launcher = Launcher::Threads;
@@ -84,7 +91,7 @@ impl Job {
             ));
         }
         let name = flags.job_name.clone().or(program.as_ref().map(|program| program.name.clone())).unwrap_or_default();
-        let (uses_mps, description) = (false, None);
+        let (uses_mps, suite, description) = (false, None, None);
         let mut job = Self {
             config,
             flags,
@@ -94,29 +101,35 @@ impl Job {
             name,
             layout,
             launcher,
+            found_gpus,
             uses_mps,
+            suite,
             program,
             description,
             file_flags,
         };
-        job.description = job.ask_program(request)?;
-        let is_amd =
-            found_gpus.is_some_and(|(kind, _)| kind == BackendKind::Hip) || job.backend() == BackendChoice::Hip;
-        job.uses_mps =
-            job.flags.mps && layout.shares_gpus() && launcher != Launcher::Threads && job.is_on_gpus() && !is_amd;
-        Ok(job)
+        job.consult_program(!request.unchecked).map(|()| job)
     }
 
-    fn ask_program(&self, request: &Request) -> Result<Option<Description>> {
+    /// Settles what depends on the program's own flags.
+    fn consult_program(&mut self, is_checked: bool) -> Result<()> {
+        self.description = self.ask_program(is_checked)?;
+        let is_amd = self.found_gpus == Some(BackendKind::Hip) || self.backend() == BackendChoice::Hip;
+        let could_use_mps = self.layout.shares_gpus() && self.launcher != Launcher::Threads && self.is_on_gpus();
+        self.uses_mps = self.flags.mps && could_use_mps && !is_amd;
+        Ok(())
+    }
+
+    fn ask_program(&self, is_checked: bool) -> Result<Option<Description>> {
         let Some(program) = self.program.as_ref().filter(|program| program.is_ours) else { return Ok(None) };
         let chosen = ["--machine", "--config", "--node-type"].into_iter().find(|flag| program.flag(flag).is_some());
         if let Some(flag) = chosen {
             return Err(Error::input(format!("give {flag} once, before the `--`, so that the job follows it too")));
-        } else if request.unchecked {
+        } else if !is_checked {
             return Ok(None);
         }
         let flags = [self.file_flags.clone(), self.layout_flags()].concat();
-        let description = program.describe("settings", &flags, &self.environment)?;
+        let description: Option<Description> = program.describe("settings", &flags, &self.environment)?;
         match description.as_ref().map(|description| description.backend) {
             None => tell(format!("warning: {} does not start here, so its flags are unchecked", program.name)),
             Some(BackendChoice::Auto | BackendChoice::Cpu) => {}
@@ -211,7 +224,9 @@ fn plain(name: &str) -> String {
 fn file_flags(files: &Files) -> Result<Vec<OsString>> {
     let machine =
         if is_path(&files.machine) { std::path::absolute(&files.machine)?.into() } else { (&files.machine).into() };
-    let config = files.config.as_ref().map(std::path::absolute).transpose()?.map(OsString::from);
+    let whole =
+        |path: &PathBuf| built_in_run_file(path).map_or_else(|| std::path::absolute(path), |_| Ok(path.clone()));
+    let config = files.config.as_ref().map(whole).transpose()?.map(OsString::from);
     let is_implied = files.machine == shakedown_launcher::config::DEFAULT_MACHINE;
     let machine = Some(machine).filter(|_| !is_implied);
     let flags =

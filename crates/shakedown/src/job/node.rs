@@ -7,7 +7,7 @@ use shakedown_launcher::config::{Config, Merged};
 use super::flags::count;
 
 /// What is not given is not checked.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct Node {
     /// Physical cores, with the reserved ones.
     #[arg(long, value_parser = count(1))]

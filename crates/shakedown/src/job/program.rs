@@ -1,19 +1,21 @@
 //! The program that a job runs: finding it, and asking a mini-app what it makes of its flags.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use itertools::Itertools;
+use serde::de::DeserializeOwned;
 use shakedown_backend::{Error, Result};
-use shakedown_launcher::Description;
-use shakedown_launcher::config::{PROGRAMS, nearest, unknown};
+use shakedown_launcher::config::{PROGRAMS, Shape, nearest, unknown};
 
 use super::environment::Environment;
 
 const SELF: &str = "shakedown";
 const DOCTOR: &str = "doctor";
 
+#[derive(Clone)]
 pub(super) struct Program {
     /// The mini-app's name, or the file name of any other program.
     pub name: String,
@@ -33,7 +35,11 @@ impl Program {
         let file_name =
             |word: &OsString| Path::new(word).file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (typed, name, arguments) = match command {
-            [] => return Err(Error::input("name the program after `--`, as in `-- vecadd --size 1GiB`")),
+            [] => {
+                let ways =
+                    "name the program after `--`, as in `-- vecadd --size 1GiB`, or a suite, as in `--config smoke`";
+                return Err(Error::input(ways));
+            }
             [first, rest @ ..] if first == DOCTOR => (Path::new(SELF), DOCTOR.into(), rest),
             [first, second, rest @ ..] if file_name(first) == SELF && second == DOCTOR => {
                 (Path::new(first), DOCTOR.into(), rest)
@@ -92,8 +98,19 @@ impl Program {
         self.is_bare() && !self.is_here && nearest(&self.name, PROGRAMS).is_some()
     }
 
+    /// How a mini-app takes each of its flags.
+    pub fn shapes(&self, environment: &Environment) -> Result<BTreeMap<String, Shape>> {
+        let why = || if self.is_here { format!("{} does not start here", self.name) } else { self.missing() };
+        self.describe("shapes", &[], environment)?.ok_or_else(|| Error::input(why()))
+    }
+
     /// A mini-app's own verdict on `flags` and its arguments. `None` if there is no copy here that starts.
-    pub fn describe(&self, detail: &str, flags: &[OsString], environment: &Environment) -> Result<Option<Description>> {
+    pub fn describe<T: DeserializeOwned>(
+        &self,
+        detail: &str,
+        flags: &[OsString],
+        environment: &Environment,
+    ) -> Result<Option<T>> {
         const CANNOT_START: [i32; 2] = [126, 127];
         let Some(copy) = self.local_copy.as_ref().filter(|_| self.is_ours) else { return Ok(None) };
         // It may need the modules' libraries to start, but this may also be a computer that has no modules.

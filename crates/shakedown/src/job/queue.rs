@@ -11,8 +11,9 @@ use shakedown_backend::{Error, Result};
 use shakedown_launcher::config::{Entry, PROGRAMS};
 
 use super::scheduler::Scheduler;
-use super::script::{CONFIG_FILE, Destination, RESULTS_FILE};
+use super::script::{CONFIG_FILE, Destination};
 use super::{Job, plain};
+use crate::results::RESULTS_FILE;
 use crate::{print, resolved, tell};
 
 const SCRIPT_FILE: &str = "job.sh";
@@ -82,7 +83,7 @@ pub(super) fn submit(job: &Job, runs: &Path, wait: bool) -> Result<u8> {
 }
 
 /// Named by the time in UTC, so that runs sort in order.
-fn new_folder(runs: &Path, name: &str) -> std::io::Result<PathBuf> {
+pub(super) fn new_folder(runs: &Path, name: &str) -> std::io::Result<PathBuf> {
     std::fs::create_dir_all(runs)?;
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
     let mut folder = runs.join(format!("{now}-{name}"));
@@ -100,7 +101,9 @@ fn new_folder(runs: &Path, name: &str) -> std::io::Result<PathBuf> {
 /// The job reads this and not the user's files, which may change while it waits in the queue.
 fn snapshot(job: &Job) -> String {
     let entries = job.config.layers().rev().flatten();
-    let Some((program, description)) = job.program.as_ref().zip(job.description.as_ref()) else {
+    let Some((program, description)) =
+        job.program.as_ref().zip(job.description.as_ref()).filter(|_| job.suite.is_none())
+    else {
         return resolved::render(entries);
     };
     // Only the mini-app knows which of its keys overrule each other.

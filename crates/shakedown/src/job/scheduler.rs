@@ -59,8 +59,8 @@ impl Scheduler {
         let options = match self {
             Self::None => Options::default(),
             Self::Slurm => {
-                // mpirun is the batch shell itself, and passes the signal on. Otherwise the ranks get it.
-                let whom = if job.launcher == Launcher::Srun { "" } else { "B:" };
+                // mpirun or a suite is the batch shell itself, and passes the signal on. Otherwise the ranks get it.
+                let whom = if job.launcher == Launcher::Srun && job.suite.is_none() { "" } else { "B:" };
                 let options = Options::default()
                     .maybe("job-name", name)
                     .maybe("account", account)

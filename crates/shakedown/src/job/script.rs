@@ -2,16 +2,19 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::process::Command;
 
 use itertools::Itertools;
 use shakedown_backend::Result;
+use shakedown_report::printable;
 
 use super::Job;
 use super::scheduler::Scheduler;
-use super::shell::{self, one_line};
+use super::shell;
 use super::step::{Launcher, launch_line};
+use super::suite::PAGE_FILE;
+use crate::results::RESULTS_FILE;
 
-pub(super) const RESULTS_FILE: &str = "results.jsonl";
 pub(super) const CONFIG_FILE: &str = "config.toml";
 const WIDTH: usize = 116;
 
@@ -40,7 +43,7 @@ impl Job {
 
         let machine = self.config.get("machine", "description").map(|entry| entry.values.join(" "));
         let mut opening = vec![
-            format!("# Written by shakedown for {}", one_line(&machine.unwrap_or(self.config.name.clone()))),
+            format!("# Written by shakedown for {}", printable(&machine.unwrap_or(self.config.name.clone()))),
             format!("# {}.", self.layout),
             "set -eo pipefail".into(),
         ];
@@ -59,9 +62,16 @@ impl Job {
         Ok(paragraphs.filter(|paragraph| !paragraph.is_empty()).join("\n\n") + "\n")
     }
 
+    /// Runs a script for [`Destination::Here`].
+    pub(super) fn bash(&self, script: &str) -> Command {
+        let mut bash = Command::new("bash");
+        bash.args(self.environment.shell_flags()).args(["-c", script, "shakedown run"]);
+        bash
+    }
+
     /// With jsrun, the allocation starts the daemon.
     fn starts_mps(&self) -> bool {
-        self.uses_mps && self.launcher != Launcher::Jsrun
+        self.uses_mps && self.launcher != Launcher::Jsrun && self.suite.is_none()
     }
 
     /// The launcher replaces the shell, so that signals reach it and its status is the job's.
@@ -71,6 +81,11 @@ impl Job {
             // PBS gives no warning of its own before the limit.
             let seconds = self.flags.time.seconds() - self.flags.time.warning_seconds();
             launcher.push(format!("timeout --foreground --preserve-status --signal=USR1 {seconds}"));
+        }
+        if let Some((flags, shakedown)) = self.suite.as_ref().zip(self.program.as_ref()) {
+            launcher.extend([shell::word(&shakedown.start[0]), "run".into()]);
+            launcher.extend(self.flags_for_suite(flags, destination));
+            return Ok(wrap(&launcher).join(" \\\n  "));
         }
         launcher.extend(launch_line(self)?.iter().map(shell::word));
         let mut lines = vec![launcher];
@@ -86,20 +101,38 @@ impl Job {
     }
 
     fn flags_for_mini_app(&self, destination: Destination) -> Vec<String> {
-        let in_folder =
-            |flag: &str, path: &Path| -> OsString { [flag.into(), OsString::from(path)].into_iter().collect() };
-        let (files, output) = match (destination, self.flags.scheduler.job_variable()) {
-            (Destination::Folder(folder), _) => (
-                vec![in_folder("--machine=", &folder.join(CONFIG_FILE))],
-                Some(shell::word(in_folder("--output=", &folder.join(RESULTS_FILE)))),
-            ),
-            (Destination::Standalone, Some(id)) => {
-                (self.file_flags.clone(), Some(format!("--output=\"{}-${id}.jsonl\"", self.file_stem())))
-            }
-            _ => (self.file_flags.clone(), None),
+        let files = match destination {
+            Destination::Folder(folder) => vec![path_flag("--machine=", &folder.join(CONFIG_FILE))],
+            _ => self.file_flags.clone(),
         };
-        let words = files.into_iter().chain(self.layout_flags()).map(shell::word);
-        words.chain(output.filter(|_| self.own_output().is_none())).collect()
+        let output = self.file_flag("--output=", destination, RESULTS_FILE).filter(|_| self.own_output().is_none());
+        files.into_iter().chain(self.layout_flags()).map(shell::word).chain(output).collect()
+    }
+
+    /// A folder's config has all that was `typed`.
+    fn flags_for_suite(&self, typed: &[OsString], destination: Destination) -> Vec<String> {
+        let settings = match destination {
+            Destination::Folder(folder) => vec![path_flag("--machine=", &folder.join(CONFIG_FILE))],
+            _ => [typed, &self.file_flags].concat(),
+        };
+        let output = self.file_flag("--output=", destination, RESULTS_FILE).filter(|_| self.own_output().is_none());
+        settings
+            .iter()
+            .map(shell::word)
+            .chain(output)
+            .chain(self.file_flag("--html=", destination, PAGE_FILE))
+            .collect()
+    }
+
+    /// Names one of a queued job's files: as `name` in its folder, or else by its id.
+    fn file_flag(&self, flag: &str, destination: Destination, name: &str) -> Option<String> {
+        match (destination, self.flags.scheduler.job_variable().zip(name.rsplit('.').next())) {
+            (Destination::Folder(folder), _) => Some(shell::word(path_flag(flag, &folder.join(name)))),
+            (Destination::Standalone, Some((id, extension))) => {
+                Some(format!("{flag}\"{}-${id}.{extension}\"", self.file_stem()))
+            }
+            _ => None,
+        }
     }
 
     /// The `--output` that the user has chosen, by a flag or in a file.
@@ -109,6 +142,10 @@ impl Job {
             || [program.name.as_str(), "run"].into_iter().find_map(|section| self.config.get(section, "output"));
         program.flag("--output").or_else(|| in_files()?.values.first().cloned())
     }
+}
+
+fn path_flag(flag: &str, path: &Path) -> OsString {
+    [flag.into(), OsString::from(path)].into_iter().collect()
 }
 
 fn wrap(words: &[String]) -> Vec<String> {

@@ -20,7 +20,7 @@ pub(super) fn word(text: impl AsRef<OsStr>) -> String {
     String::from_utf8_lossy(&quoted).into_owned()
 }
 
-pub(super) fn words(texts: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
+pub fn words(texts: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
     texts.into_iter().map(word).join(" ")
 }
 
@@ -32,9 +32,4 @@ pub(super) fn with_variables(text: &str) -> String {
     let escape = |found: &Captures| found.get(1).map_or(format!("\\{}", &found[0][..1]), |name| name.as_str().into());
     let text = text.strip_prefix("~/").map_or(text.into(), |rest| format!("$HOME/{rest}"));
     SPECIAL.replace_all(&text, escape).into_owned()
-}
-
-/// Text for a comment.
-pub(super) fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use shakedown_backend::{Error, Result};
 use shakedown_launcher::Rank;
 use shakedown_launcher::config::read_text;
-use shakedown_report::{FORMAT, Record, ResultsFile, Status};
+use shakedown_report::{FORMAT, Record, ResultsFile, Status, check_format};
 use shakedown_schedule::{Sample, Verdict};
 
 pub const LARGEST_LOG: u64 = 1 << 30;
@@ -36,11 +36,6 @@ pub fn sample_of(record: &Value) -> Option<Sample> {
     };
     let seconds = record["seconds"].as_f64().filter(|seconds| *seconds > 0.0)?;
     Some(Sample { schedule: record["schedule"].as_str()?.into(), seconds, verdict })
-}
-
-pub fn check_format(record: &Value) -> Result<(), String> {
-    let newer = record["format"].as_u64().filter(|&format| record["record"].is_string() && format > FORMAT.into());
-    newer.map_or(Ok(()), |format| Err(format!("it has format {format}, and this version reads up to {FORMAT}")))
 }
 
 /// The id and the samples of the last search of `problem`, or else how the last search differs.

@@ -115,7 +115,8 @@ impl<S: shakedown_backend::Stream> Outcome<'_, S> {
             .with("only_noise", is_noise);
         let fields = fields
             .with("textbook_seconds", textbook.timing.seconds)
-            .with("classes", analysis.as_ref().map(Analysis::classes));
+            .with("classes", analysis.as_ref().map(|analysis| analysis.classes().len()))
+            .with("class_list", analysis.as_ref().map(Analysis::classes));
         let fields = fields
             .with("rule_accuracy", analysis.and_then(|analysis| analysis.accuracy()))
             .with("interrupted", self.search.is_interrupted);

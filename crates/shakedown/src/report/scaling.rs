@@ -1,0 +1,128 @@
+//! Scaling studies: one problem on more and more ranks, by each route.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use shakedown_report::{counted, duration};
+
+use super::page::figure;
+use crate::results::{Case, Repeat, text};
+
+/// A program's own choice of route, which changes with the ranks.
+const DEFAULT_ROUTE: &str = "auto";
+
+#[derive(Clone, Copy)]
+pub struct Point<'a> {
+    pub ranks: u64,
+    repeat: Repeat<'a>,
+    seconds: f64,
+    /// The speed for each device, over that of the study's first point.
+    pub efficiency: f64,
+}
+
+pub struct Study<'a> {
+    pub title: String,
+    /// By the route that was asked for, and then by ranks. One rank has no route, so it starts every curve.
+    curves: IndexMap<String, Vec<Point<'a>>>,
+}
+
+/// The points whose ranks have devices of their own, or those whose ranks share them.
+pub struct Table {
+    pub title: String,
+    pub is_sharing: bool,
+    /// With the headings first.
+    pub rows: Vec<Vec<String>>,
+    /// Each route's ranks and efficiencies.
+    pub curves: Vec<(String, Vec<(f64, f64)>)>,
+}
+
+impl<'a> Study<'a> {
+    pub fn all(cases: &[Case<'a>]) -> Vec<Self> {
+        let mut studies = IndexMap::<_, Vec<_>>::new();
+        for case in cases.iter().filter(|case| case.latest().record["scaling"].is_string()) {
+            studies.entry(case.latest().study_key()).or_default().push(case);
+        }
+        studies.into_values().filter_map(Self::new).collect()
+    }
+
+    fn new(cases: Vec<&Case<'a>>) -> Option<Self> {
+        let point = |case: &Case<'a>| {
+            let (repeat, rate) = (case.latest(), case.figure("gflops").or(case.figure("gbytes_per_s"))?);
+            let (ranks, seconds) = (repeat.record["ranks"].as_u64()?, case.figure("seconds")?);
+            (repeat.run.devices > 0).then(|| Point {
+                ranks,
+                repeat,
+                seconds,
+                efficiency: rate / repeat.run.devices as f64,
+            })
+        };
+        let points = cases.into_iter().filter_map(point).sorted_by_key(|point| point.ranks).collect_vec();
+        let first = *points.first()?;
+        let points = points.into_iter().map(|point| Point { efficiency: point.efficiency / first.efficiency, ..point });
+        let (alone, several): (Vec<_>, Vec<_>) = points.partition(|point| point.ranks == 1);
+        let mut curves = IndexMap::new();
+        for point in several {
+            let route = point.repeat.run.record["config"]["route"].as_str().unwrap_or(DEFAULT_ROUTE);
+            curves.entry(route.to_owned()).or_insert_with(|| alone.clone()).push(point);
+        }
+        let record = first.repeat.record;
+        let [kind, study, scalar, backend] = ["scaling", "study", "type", "backend"].map(|name| text(&record[name]));
+        let title = format!("{}, {kind} scaling: {study}, type {scalar}, {backend}", first.repeat.operation());
+        (!curves.is_empty()).then_some(Self { title, curves })
+    }
+
+    pub fn tables(&self) -> Vec<Table> {
+        [false, true].into_iter().filter_map(|is_sharing| self.table(is_sharing)).collect()
+    }
+
+    fn table(&self, is_sharing: bool) -> Option<Table> {
+        let all = || self.curves.values().flatten();
+        let least = all().map(|point| point.ranks).min()?;
+        let is_own = |point: &Point| point.repeat.run.is_sharing == is_sharing;
+        all().find(|point| is_own(point) && point.ranks > least)?;
+        let belongs = |point: &&Point| is_own(point) || point.ranks == least;
+        let measure = if is_sharing { "speed kept" } else { "efficiency" };
+        let headings = self.curves.keys().flat_map(|route| [format!("{route}: time"), measure.into()]);
+        let headings = ["ranks", "on", "work for each rank"].map(String::from).into_iter().chain(headings).collect();
+        let row = |point: &Point| {
+            let run = point.repeat.run;
+            let hardware = format!("{}{}", run.hardware(), if run.is_sharing { ", shared" } else { "" });
+            let cells = self.curves.values().flat_map(|curve| {
+                curve
+                    .iter()
+                    .filter(belongs)
+                    .find(|own| own.ranks == point.ranks)
+                    .map_or(["-".into(), "-".into()], |own| {
+                        [duration(own.seconds), format!("{:.1}%", 100.0 * own.efficiency)]
+                    })
+            });
+            [point.ranks.to_string(), hardware, point.work()].into_iter().chain(cells).collect()
+        };
+        let rows = all().filter(belongs).sorted_by_key(|point| point.ranks).unique_by(|point| point.ranks).map(row);
+        let curve = |points: &[Point]| {
+            points.iter().filter(belongs).map(|it| (it.ranks as f64, 100.0 * it.efficiency)).collect()
+        };
+        let caveat = if is_sharing { " (ranks share devices, so this is not scaling over devices)" } else { "" };
+        Some(Table {
+            title: format!("{}{caveat}", self.title),
+            is_sharing,
+            rows: [headings].into_iter().chain(rows).collect(),
+            curves: self.curves.iter().map(|(route, points)| (route.clone(), curve(points))).collect(),
+        })
+    }
+}
+
+impl Point<'_> {
+    fn work(&self) -> String {
+        let number = |name: &str| self.repeat.record[name].as_f64();
+        let elements = number("elements").or(number("m").zip(number("n")).map(|(m, n)| m * n));
+        let (amount, unit) = match (number("nonzeros"), elements) {
+            (Some(nonzeros), _) => (nonzeros, "nonzeros"),
+            (_, Some(elements)) => (elements, "elements"),
+            _ => return "-".into(),
+        };
+        match amount / self.ranks as f64 {
+            each @ ..1e6 => counted(each as usize, unit.trim_end_matches('s')),
+            each => format!("{}M {unit}", figure(each / 1e6)),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! A case's time, and how far the same case may stray from it by chance.
+
+use itertools::Itertools;
+use serde_json::Value;
+use shakedown_report::median;
+
+use super::{items, positive};
+
+/// Fewer launches than this say little about how launches differ.
+const ENOUGH_REPEATS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Estimate {
+    pub seconds: f64,
+    /// The slowest time over the fastest, less 1.
+    pub spread: f64,
+}
+
+impl Estimate {
+    /// Launches differ by more than the samples of one do, so they are the measure where there are enough.
+    pub fn of<'a>(repeats: impl Iterator<Item = &'a Value>) -> Option<Self> {
+        let (repeats, mut times): (Vec<_>, Vec<_>) =
+            repeats.filter_map(|record| Some((record, positive(&record["seconds"])?))).unzip();
+        let seconds = median(&times);
+        if repeats.len() < ENOUGH_REPEATS {
+            times.extend(repeats.iter().flat_map(|record| items(&record["sample_seconds"])).filter_map(positive));
+        }
+        // One interruption in five must not hide a change.
+        let kept = times.len() - times.len() / 5;
+        let (fastest, slowest) = times.into_iter().sorted_by(f64::total_cmp).take(kept).minmax().into_option()?;
+        Some(Self { seconds, spread: slowest / fastest - 1.0 })
+    }
+
+    /// The change between two estimates that chance explains.
+    pub fn noise(self, other: Self) -> f64 {
+        self.spread + other.spread
+    }
+}
