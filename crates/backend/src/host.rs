@@ -105,8 +105,8 @@ mod tests {
 
     #[test]
     fn lists_round_trip() {
-        assert_eq!(parse_list("0-2,8,10-11\n"), Some(vec![0, 1, 2, 8, 10, 11]));
+        assert_eq!(parse_list("0-2,8,10-11\n"), [0, 1, 2, 8, 10, 11]);
         assert_eq!(format_list(&[0, 1, 2, 8, 10, 11]), "0-2,8,10-11");
-        assert_eq!(parse_list("-1\n"), None, "the kernel's way to say that a device has no NUMA node");
+        assert!(parse_list("-1\n").is_empty(), "the kernel's way to say that a device has no NUMA node");
     }
 }

@@ -63,6 +63,22 @@ mod with_mpi {
     }
 
     #[test]
+    fn a_suite_takes_as_few_of_its_nodes_as_each_launch_needs() {
+        let suite =
+            "[[case]]\nprogram = 'vecadd'\nmode = 'local'\nscaling = 'weak'\nelements = 100\nranks = ['doubling', 3]";
+        let folder = folder().with("suite.toml", suite);
+        let script = format!("{SUBMIT}; submit suite -N 2 -n 4 -G 2 --config suite.toml; wait");
+        let Some(_) = with_slurm("cores=8 gpus=4", &folder, &script) else { return };
+        assert_eq!(folder.read("suite.status"), "0\n", "{}", folder.read("suite.out"));
+        let hosts = |run: &serde_json::Value| {
+            Some(run["ranks"].as_array()?.iter().map(|rank| rank["host"].as_str().unwrap()).collect::<String>())
+        };
+        let hosts: Vec<_> = folder.records(&folder.runs()[0], "run").iter().filter_map(hosts).collect();
+        assert_eq!(hosts, ["n1", "n1n1", "n1n1n2n2"]);
+        assert_has(&folder.read("suite.out"), &["3 ranks cannot be spread evenly over 2 nodes", "3 passed, 1 skipped"]);
+    }
+
+    #[test]
     fn each_mini_app_passes_across_two_nodes() {
         let script = format!(
             "{SUBMIT}; export SBATCH_PARTITION=none SBATCH_TIMELIMIT=never

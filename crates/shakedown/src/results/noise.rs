@@ -6,8 +6,6 @@ use shakedown_report::median;
 
 use super::{items, positive};
 
-/// Fewer launches than this say little about how launches differ.
-const ENOUGH_REPEATS: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Estimate {
@@ -17,14 +15,14 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Launches differ by more than the samples of one do, so they are the measure where there are enough.
+    /// Launches differ by more than the samples of one do, so the spread is over the samples of all.
     pub fn of<'a>(repeats: impl Iterator<Item = &'a Value>) -> Option<Self> {
-        let (repeats, mut times): (Vec<_>, Vec<_>) =
-            repeats.filter_map(|record| Some((record, positive(&record["seconds"])?))).unzip();
-        let seconds = median(&times);
-        if repeats.len() < ENOUGH_REPEATS {
-            times.extend(repeats.iter().flat_map(|record| items(&record["sample_seconds"])).filter_map(positive));
+        let (mut medians, mut times) = (Vec::new(), Vec::new());
+        for (record, seconds) in repeats.filter_map(|record| Some((record, positive(&record["seconds"])?))) {
+            medians.push(seconds);
+            times.extend(items(&record["sample_seconds"]).iter().filter_map(positive).pad_using(1, |_| seconds));
         }
+        let seconds = median(&medians);
         // One interruption in five must not hide a change.
         let kept = times.len() - times.len() / 5;
         let (fastest, slowest) = times.into_iter().sorted_by(f64::total_cmp).take(kept).minmax().into_option()?;
