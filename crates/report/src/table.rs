@@ -48,6 +48,20 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Three digits, or all those before the point.
+pub fn figure(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize)
+}
+
+/// A count, such as `1000` or `67.1M`.
+pub fn amount(count: f64) -> String {
+    match count {
+        ..1e6 => format!("{count:.0}"),
+        ..1e9 => format!("{}M", figure(count / 1e6)),
+        _ => format!("{}G", figure(count / 1e9)),
+    }
+}
+
 /// Three or four digits and a unit, such as `12.3 us`.
 pub fn duration(seconds: f64) -> String {
     let (value, unit) = match seconds {

@@ -144,8 +144,8 @@ fn efficiency_is_for_each_device_and_sharing_is_kept_apart() {
     let summary = Folder::new().with("results", &lines(&points.concat())).text("report results");
     let (own, shared) = summary.split_once("this is not scaling over devices").unwrap();
     let words = |text: &str| text.split_whitespace().join(" ");
-    assert_has(&words(own), &["2 2 GPUs 1000 elements 1.25 s 80.0% 2.00 s 50.0%"]);
-    assert_has(&words(shared), &["speed kept", "4 2 GPUs, shared 1000 elements 2.50 s 80.0% - -"]);
+    assert_has(&words(own), &["2 2 GPUs 1000 elements 80.0% (1.25 s) 50.0% (2.00 s)"]);
+    assert_has(&words(shared), &["4 2 GPUs, shared 1000 elements 80.0% (2.50 s) -"]);
     assert_lacks(own, &["shared"]);
 }
 

@@ -118,7 +118,7 @@ fn weak_scaling_grows_the_problem_and_strong_scaling_does_not() {
     assert_eq!(rows, [1000, 2000, 3000, 1000]);
     // Threads have no choice of route.
     assert_eq!((passed.len(), skipped.len()), if WITH_MPI { (10, 0) } else { (6, 4) });
-    assert_has(&summary, &["weak scaling: matrix band:1000", "strong scaling", "work for each rank", "auto: time"]);
+    assert_has(&summary, &["weak scaling: matrix band:1000", "strong scaling", "work for each rank", "route auto"]);
 }
 
 #[test]

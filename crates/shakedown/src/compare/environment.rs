@@ -18,8 +18,11 @@ pub fn differences(sides: [&Results; 2], pairs: &[Pair]) -> Vec<Difference> {
         let other: HashSet<_> = other.iter().collect();
         abridged(&own.iter().filter(|value| !other.contains(value)).collect_vec())
     };
-    let overall =
-        old.iter().zip(new.values()).map(|((aspect, old), new)| [aspect.to_string(), only(old, new), only(new, old)]);
+    // Only `doctor` asks about GPU-aware MPI, so a side without it has no answer.
+    let aspects = old.iter().zip(new.values());
+    let aspects =
+        aspects.filter(|((aspect, old), new)| **aspect != "GPU-aware MPI" || !(old.is_empty() || new.is_empty()));
+    let overall = aspects.map(|((aspect, old), new)| [aspect.to_string(), only(old, new), only(new, old)]);
 
     let matched = pairs.iter().filter_map(|&[old, new]| Some([old?.latest(), new?.latest()])).collect_vec();
     let of_cases = matched.iter().flat_map(|&pair| methods(pair).into_iter().chain(placement(pair)));

@@ -64,7 +64,8 @@ impl<'a> Digest<'a> {
     /// The scaling tables, and then the verdicts.
     pub fn summary(&self) -> String {
         let tables = Study::all(&self.cases).into_iter().flat_map(|study| study.tables());
-        let tables = tables.map(|table| format!("{}\n{}", printable(&table.title), aligned_rows(&table.rows)));
+        let tables = tables
+            .map(|table| format!("{}\n{}\n{}", printable(&table.title), table.caption, aligned_rows(&table.rows)));
         let findings = self.findings.list.iter().map(|it| printable(&format!("{}: {it}", it.severity)));
         tables.chain([findings.chain([self.findings.headline.clone()]).join("\n")]).join("\n\n") + "\n"
     }

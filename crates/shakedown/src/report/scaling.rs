@@ -2,9 +2,8 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use shakedown_report::{counted, duration};
+use shakedown_report::{amount, duration};
 
-use super::page::figure;
 use crate::results::{Case, Repeat, text};
 
 /// A program's own choice of route, which changes with the ranks.
@@ -28,7 +27,9 @@ pub struct Study<'a> {
 /// The points whose ranks have devices of their own, or those whose ranks share them.
 pub struct Table {
     pub title: String,
-    pub is_sharing: bool,
+    pub caption: String,
+    /// What its percentages are.
+    pub measure: &'static str,
     /// With the headings first.
     pub rows: Vec<Vec<String>>,
     /// Each route's ranks and efficiencies.
@@ -36,9 +37,10 @@ pub struct Table {
 }
 
 impl<'a> Study<'a> {
+    /// One problem that was run on several numbers of ranks is a strong study, even if no suite says so.
     pub fn all(cases: &[Case<'a>]) -> Vec<Self> {
         let mut studies = IndexMap::<_, Vec<_>>::new();
-        for case in cases.iter().filter(|case| case.latest().record["scaling"].is_string()) {
+        for case in cases.iter().filter(|case| case.latest().record["app"] != "doctor") {
             studies.entry(case.latest().study_key()).or_default().push(case);
         }
         studies.into_values().filter_map(Self::new).collect()
@@ -65,7 +67,9 @@ impl<'a> Study<'a> {
             curves.entry(route.to_owned()).or_insert_with(|| alone.clone()).push(point);
         }
         let record = first.repeat.record;
-        let [kind, study, scalar, backend] = ["scaling", "study", "type", "backend"].map(|name| text(&record[name]));
+        let [scalar, backend] = ["type", "backend"].map(|name| text(&record[name]));
+        let kind = record["scaling"].as_str().unwrap_or("strong");
+        let study = record["study"].as_str().map_or_else(|| first.repeat.size(), String::from);
         let title = format!("{}, {kind} scaling: {study}, type {scalar}, {backend}", first.repeat.operation());
         (!curves.is_empty()).then_some(Self { title, curves })
     }
@@ -80,20 +84,15 @@ impl<'a> Study<'a> {
         let is_own = |point: &Point| point.repeat.run.is_sharing == is_sharing;
         all().find(|point| is_own(point) && point.ranks > least)?;
         let belongs = |point: &&Point| is_own(point) || point.ranks == least;
-        let measure = if is_sharing { "speed kept" } else { "efficiency" };
-        let headings = self.curves.keys().flat_map(|route| [format!("{route}: time"), measure.into()]);
+        let measure = if is_sharing { "Speed kept" } else { "Efficiency" };
+        let headings = self.curves.keys().map(|route| format!("route {route}"));
         let headings = ["ranks", "on", "work for each rank"].map(String::from).into_iter().chain(headings).collect();
         let row = |point: &Point| {
             let run = point.repeat.run;
             let hardware = format!("{}{}", run.hardware(), if run.is_sharing { ", shared" } else { "" });
-            let cells = self.curves.values().flat_map(|curve| {
-                curve
-                    .iter()
-                    .filter(belongs)
-                    .find(|own| own.ranks == point.ranks)
-                    .map_or(["-".into(), "-".into()], |own| {
-                        [duration(own.seconds), format!("{:.1}%", 100.0 * own.efficiency)]
-                    })
+            let cells = self.curves.values().map(|curve| {
+                let own = curve.iter().filter(belongs).find(|own| own.ranks == point.ranks);
+                own.map_or("-".into(), |own| format!("{:.1}% ({})", 100.0 * own.efficiency, duration(own.seconds)))
             });
             [point.ranks.to_string(), hardware, point.work()].into_iter().chain(cells).collect()
         };
@@ -101,10 +100,11 @@ impl<'a> Study<'a> {
         let curve = |points: &[Point]| {
             points.iter().filter(belongs).map(|it| (it.ranks as f64, 100.0 * it.efficiency)).collect()
         };
-        let caveat = if is_sharing { " (ranks share devices, so this is not scaling over devices)" } else { "" };
+        let caveat = if is_sharing { ". Ranks share devices, so this is not scaling over devices" } else { "" };
         Some(Table {
-            title: format!("{}{caveat}", self.title),
-            is_sharing,
+            title: self.title.clone(),
+            caption: format!("{measure}, and the time{caveat}."),
+            measure,
             rows: [headings].into_iter().chain(rows).collect(),
             curves: self.curves.iter().map(|(route, points)| (route.clone(), curve(points))).collect(),
         })
@@ -115,14 +115,11 @@ impl Point<'_> {
     fn work(&self) -> String {
         let number = |name: &str| self.repeat.record[name].as_f64();
         let elements = number("elements").or(number("m").zip(number("n")).map(|(m, n)| m * n));
-        let (amount, unit) = match (number("nonzeros"), elements) {
+        let (whole, unit) = match (number("nonzeros"), elements) {
             (Some(nonzeros), _) => (nonzeros, "nonzeros"),
             (_, Some(elements)) => (elements, "elements"),
             _ => return "-".into(),
         };
-        match amount / self.ranks as f64 {
-            each @ ..1e6 => counted(each as usize, unit.trim_end_matches('s')),
-            each => format!("{}M {unit}", figure(each / 1e6)),
-        }
+        format!("{} {unit}", amount(whole / self.ranks as f64))
     }
 }

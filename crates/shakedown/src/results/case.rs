@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde_json::Value;
-use shakedown_report::{Status, counted, median};
+use shakedown_report::{Status, amount, counted, median};
 
 use super::{Estimate, Results, Run, positive, text};
 
@@ -86,7 +86,8 @@ impl<'a> Repeat<'a> {
 
     /// The same for every point of one scaling curve, and for the curves of its other routes.
     pub fn study_key(self) -> Vec<u8> {
-        key(pick(self.record, &PROBLEM).chain(pick(self.record, &["backend"])))
+        let size = pick(self.record, &SIZE).filter(|(name, _)| *name != "ranks" && self.record["scaling"].is_null());
+        key(pick(self.record, &PROBLEM).chain(size).chain(pick(self.record, &["backend"])))
     }
 
     pub fn status(self) -> Status {
@@ -100,11 +101,11 @@ impl<'a> Repeat<'a> {
             .join(" ")
     }
 
-    fn size(self) -> String {
+    pub fn size(self) -> String {
         let record = self.record;
-        match (record["bytes"].as_u64(), &record["elements"]) {
+        match (record["bytes"].as_u64(), record["elements"].as_f64()) {
             (Some(bytes), _) => ByteSize(bytes).to_string(),
-            (_, Value::Number(elements)) => format!("{elements} elements"),
+            (_, Some(elements)) => format!("{} elements", amount(elements)),
             _ if record["n"].is_null() => text(&record["matrix"]),
             _ if pick(record, &["m", "k"]).all(|(_, size)| *size == record["n"]) => format!("n = {}", record["n"]),
             _ => pick(record, &["m", "n", "k"]).map(|(_, size)| size).join(" x "),

@@ -6,7 +6,6 @@ use shakedown_report::median;
 
 use super::{items, positive};
 
-
 #[derive(Clone, Copy)]
 pub struct Estimate {
     pub seconds: f64,

@@ -46,6 +46,11 @@ fn drawing<'a>(
 /// An axis's title, and how it writes a value.
 pub type Axis<'a> = (&'a str, &'a dyn Fn(&f64) -> String);
 
+/// With no digits that rounding has added.
+pub fn plain(value: &f64) -> String {
+    format!("{}", *value as f32)
+}
+
 fn lines<X, Y>(curves: &[Curve], size: (u32, u32), (xs, x): (X, Axis), (ys, y): (Y, Axis)) -> Result<Markup>
 where
     X: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
@@ -116,7 +121,7 @@ pub struct Bar {
 }
 
 /// Our speed and the vendor's, in front of the ceiling. Each has its label above it, so a long one costs no room.
-pub fn bars(bars: &[Bar], unit: &str, ceiling: &str) -> Result<Markup> {
+pub fn bars(bars: &[Bar], axis: Axis, ceiling: &str) -> Result<Markup> {
     const ROW: u32 = 46;
     let right =
         bars.iter().flat_map(|bar| [Some(bar.ours), bar.vendor, bar.ceiling]).flatten().fold(1e-12, f64::max).min(1e15);
@@ -132,11 +137,11 @@ pub fn bars(bars: &[Bar], unit: &str, ceiling: &str) -> Result<Markup> {
             .margin_right(24)
             .x_label_area_size(42)
             .build_cartesian_2d(0.0..right, -(bars.len() as f64)..0.0)?;
-        let (mut mesh, plain) = (chart.configure_mesh(), |value: &f64| format!("{}", *value as f32));
+        let mut mesh = chart.configure_mesh();
         mesh.disable_mesh()
             .disable_y_axis()
-            .x_desc(unit)
-            .x_label_formatter(&plain)
+            .x_desc(axis.0)
+            .x_label_formatter(axis.1)
             .label_style(font())
             .axis_style(PALE)
             .draw()?;
@@ -150,6 +155,10 @@ pub fn bars(bars: &[Bar], unit: &str, ceiling: &str) -> Result<Markup> {
             chart.draw_series(parts.into_iter().filter_map(|(length, from, to, colour)| {
                 Some(Rectangle::new([(0.0, top - from), (length?.min(right), top - to)], colour.filled()))
             }))?;
+            // A bar can cover its ceiling.
+            chart.draw_series(
+                bar.ceiling.map(|x| PathElement::new([0.42, 0.92].map(|down| (x.min(right), top - down)), INK)),
+            )?;
             let texts = [(&bar.label, 0.0, HPos::Left), (&bar.remark, right, HPos::Right)];
             chart.draw_series(texts.map(|(text, x, side)| {
                 Text::new(printable(text), (x, top - 0.24), font().pos(Pos::new(side, VPos::Center)))

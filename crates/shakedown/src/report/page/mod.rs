@@ -22,11 +22,6 @@ use crate::results::environment;
 const MOST_ROWS: usize = 300;
 const MOST_CHARTS: usize = 24;
 
-/// Three digits, or all those before the point.
-pub fn figure(value: f64) -> String {
-    format!("{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize)
-}
-
 /// The first row is the headings.
 fn table<Row: AsRef<[String]>>(rows: &[Row]) -> Markup {
     html! {
@@ -75,9 +70,9 @@ fn changes(comparison: &Comparison) -> Markup {
 
 fn scaling(digest: &Digest) -> Result<Option<Markup>> {
     let tables = Study::all(&digest.cases).iter().flat_map(Study::tables).collect_vec();
-    let study = |Table { title, is_sharing, rows, curves }: &Table| -> Result<_> {
-        let chart = charts::efficiency(curves, if *is_sharing { "speed kept, %" } else { "efficiency, %" })?;
-        Ok(html! { h3 { (title) } div.beside { (chart) div { (table(rows)) } } })
+    let study = |Table { title, caption, measure, rows, curves }: &Table| -> Result<_> {
+        let chart = charts::efficiency(curves, &format!("{}, %", measure.to_lowercase()))?;
+        Ok(html! { h3 { (title) } div.beside { (chart) div { p.aside { (caption) } (table(rows)) } } })
     };
     let studies: Vec<_> = tables.iter().take(MOST_CHARTS).map(study).try_collect()?;
     Ok((!tables.is_empty()).then(|| {

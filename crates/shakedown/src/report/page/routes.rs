@@ -5,10 +5,10 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use maud::{Markup, html};
 use shakedown_backend::Result;
-use shakedown_report::duration;
+use shakedown_report::{duration, figure};
 
-use super::charts::{Curve, logarithmic};
-use super::{MOST_CHARTS, figure, table};
+use super::charts::{Curve, logarithmic, plain};
+use super::{MOST_CHARTS, table};
 use crate::results::{Case, text};
 
 fn size(bytes: &f64) -> String {
@@ -22,7 +22,10 @@ pub fn render(cases: &[Case]) -> Result<Option<Markup>> {
     let has_several = |field: &str| !measured.iter().map(|(case, ..)| &case.latest().record[field]).all_equal();
     let qualifiers = ["backend", "ranks"].into_iter().filter(|field| has_several(field)).collect_vec();
     let mut routes = IndexMap::<_, Vec<_>>::new();
-    for point in &measured {
+    // In the order of a scaling study, so that each keeps its colour.
+    let place =
+        |case: &Case| ["ipc", "host", "gpu-aware", "staged"].iter().position(|it| case.latest().record["route"] == *it);
+    for point in measured.iter().sorted_by_key(|(case, ..)| place(case).unwrap_or(usize::MAX)) {
         let record = point.0.latest().record;
         let name = text(&record[if record["test"] == "exchange" { "route" } else { "test" }]);
         let span = (record["within_node"] == false).then(|| "between nodes".into());
@@ -40,8 +43,7 @@ pub fn render(cases: &[Case]) -> Result<Option<Markup>> {
             .collect()
     };
     let (latency, bandwidth) = (curves(|_, seconds| seconds * 1e6), curves(|bytes, seconds| bytes / seconds / 1e9));
-    let plain = |value: &f64| format!("{}", *value as f32);
-    let charts = [(&latency, "time of an exchange, µs"), (&bandwidth, "GB/s in each direction")];
+    let charts = [(&latency, "time of an exchange, us"), (&bandwidth, "GB/s in each direction")];
     let charts = charts.into_iter().filter(|(curves, _)| !curves.is_empty());
     let charts: Vec<_> =
         charts.map(|(curves, title)| logarithmic(curves, ("message", &size), (title, &plain))).try_collect()?;
@@ -63,5 +65,13 @@ pub fn render(cases: &[Case]) -> Result<Option<Markup>> {
         ]
     });
     let rows = [headings.map(String::from)].into_iter().chain(rows).collect_vec();
-    Ok((!routes.is_empty()).then(|| html! { div.beside { @for chart in charts { (chart) } } (table(&rows)) }))
+    Ok((!routes.is_empty()).then(|| {
+        html! {
+            @if measured.iter().any(|(case, ..)| case.latest().run.is_sharing) {
+                p.aside { "These ranks shared a device, so this does not show the link between two." }
+            }
+            div.beside { @for chart in charts { (chart) } }
+            (table(&rows))
+        }
+    }))
 }

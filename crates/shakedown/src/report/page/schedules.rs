@@ -6,7 +6,7 @@ use serde_json::Value;
 use shakedown_backend::Result;
 use shakedown_report::{counted, duration};
 
-use super::charts::{Curve, linear};
+use super::charts::{Curve, linear, plain};
 use super::{MOST_CHARTS, left_out};
 use crate::results::{Case, Repeat, items, text};
 
@@ -32,9 +32,8 @@ fn time(value: &Value) -> String {
 
 fn search(case: &Case) -> Result<Markup> {
     let (record, curves) = (case.latest().record, curves(case.latest()));
-    let plain = |value: &f64| format!("{}", *value as f32);
     let chart = (!curves.is_empty())
-        .then(|| linear(&curves, ("schedules, from the fastest", &plain), ("time, µs", &plain)))
+        .then(|| linear(&curves, ("schedules, from the fastest", &plain), ("time, us", &plain)))
         .transpose()?;
     let gain = |field: &str| Some(record[field].as_f64()? / record["seconds"].as_f64()?);
     let classes = items(&record["class_list"]);
@@ -55,10 +54,10 @@ fn search(case: &Case) -> Result<Markup> {
                         b { "Class " (number) ": " } (counted(class["schedules"].as_u64().unwrap_or(0) as usize, "schedule"))
                         ", from " (time(&class["fastest_seconds"])) " to " (time(&class["slowest_seconds"])) ". "
                         @if !items(&class["rules"]).is_empty() {
-                            @if classes.len() == 1 { "Its fastest fifth are those where:" } @else { "They are those where:" }
+                            @if classes.len() == 1 { "A schedule is in the fastest fifth:" } @else { "A schedule is in it:" }
                         }
                     }
-                    ul { @for rule in items(&class["rules"]) { li { code { (text(rule)) } } } }
+                    ul { @for rule in items(&class["rules"]) { li { (text(rule)) } } }
                 }
                 p.aside { @match record["rule_accuracy"].as_f64() {
                     Some(share) => { "The rules are right for " (format!("{:.0}%", 100.0 * share)) " of the schedules that they were not fitted to." }

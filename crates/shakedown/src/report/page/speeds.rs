@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use maud::{Markup, html};
 use shakedown_backend::Result;
-use shakedown_report::{duration, scientific};
+use shakedown_report::{duration, figure, scientific};
 
-use super::charts::{Bar, bars};
-use super::{figure, left_out, table};
+use super::charts::{Axis, Bar, bars, plain};
+use super::{left_out, table};
 use crate::results::{Case, text};
 
 const MOST_BARS: usize = 40;
@@ -44,6 +44,16 @@ const APPS: [App; 3] = [
 ];
 
 impl App {
+    /// The unit that suits a speed, and how many of the program's own it has.
+    fn unit(&self, speed: f64) -> (String, f64) {
+        if speed < 1e4 { (self.rate[1].into(), 1.0) } else { (self.rate[1].replacen('G', "T", 1), 1e3) }
+    }
+
+    fn written(&self, speed: f64) -> String {
+        let (unit, size) = self.unit(speed);
+        format!("{} {unit}", figure(speed / size))
+    }
+
     /// Scaling studies have a section of their own.
     fn speeds<'a>(&self, cases: &'a [Case]) -> Vec<(&'a Case<'a>, Bar)> {
         let own = cases
@@ -58,7 +68,7 @@ impl App {
             let ceiling = case.figure(self.ceiling[0]).or(products.get(&kind(case)).copied());
             let gain = case.figure("ref_seconds").zip(case.figure("seconds")).map(|(theirs, own)| theirs / own);
             let remark = [
-                Some(format!("{} {}", figure(ours), self.rate[1])),
+                Some(self.written(ours)),
                 ceiling.map(|ceiling| format!("{:.0}% of the ceiling", 100.0 * ours / ceiling)),
                 gain.map(|gain| format!("{gain:.2} × {}", text(&case.latest().record["ref_name"]))),
             ];
@@ -95,8 +105,9 @@ impl App {
         });
         let rows =
             [["case", "time", "reference", "error", "check"].map(String::from)].into_iter().chain(rows).collect_vec();
-        let chart =
-            bars(&speeds[..speeds.len().min(MOST_BARS)], self.rate[1], &format!("the ceiling: {}", self.ceiling[1]))?;
+        let (unit, size) = self.unit(speeds.iter().map(|bar| bar.ours).fold(0.0, f64::max));
+        let axis: Axis = (&unit, &|speed| plain(&(speed / size)));
+        let chart = bars(&speeds[..speeds.len().min(MOST_BARS)], axis, &format!("the ceiling: {}", self.ceiling[1]))?;
         Ok(Some(html! {
             h3 { (self.subject) ": " (self.name) }
             (chart)
@@ -117,15 +128,16 @@ pub fn render(cases: &[Case]) -> Result<Option<Markup>> {
 /// The best that each program reached.
 pub fn highlights(cases: &[Case]) -> Markup {
     let best = |app: &App| {
-        let plain = app.speeds(cases).into_iter().filter(|(case, _)| case.latest().record["precision"].is_null());
-        plain.map(|(_, bar)| bar).max_by(|a, b| a.ours.total_cmp(&b.ours))
+        // A plain solver says more than a bare product, or than a mixed solver's nominal rate.
+        let is_telling =
+            |case: &Case| case.latest().record["precision"].is_null() && case.latest().record["routine"] != "gemm";
+        let speeds = app.speeds(cases).into_iter().map(|(case, bar)| (is_telling(case), bar));
+        speeds.max_by(|a, b| a.0.cmp(&b.0).then(a.1.ours.total_cmp(&b.1.ours))).map(|(_, bar)| bar)
     };
     let exchanges = cases.iter().filter(|case| case.latest().record["test"] == "exchange");
     let quickest =
         exchanges.filter_map(|case| Some((case.figure("seconds")?, case))).min_by(|a, b| a.0.total_cmp(&b.0));
-    let cards = APPS.iter().filter_map(|app| {
-        best(app).map(|bar| (app.subject, format!("{} {}", figure(bar.ours), app.rate[1]), bar.label))
-    });
+    let cards = APPS.iter().filter_map(|app| best(app).map(|bar| (app.subject, app.written(bar.ours), bar.label)));
     let latency = quickest.map(|(seconds, case)| {
         ("Exchange", duration(seconds), format!("by the route {}", text(&case.latest().record["route"])))
     });
