@@ -13,6 +13,10 @@ fn main() {
     {
         println!("cargo::rerun-if-changed={log}");
     }
-    let commit = git(&["rev-parse", "--short=12", "HEAD"]).unwrap_or_else(|| "unknown".into());
+    // A package says which commit it was made from, and may be unpacked inside some other repository.
+    let packaged = std::fs::read_to_string(".cargo_vcs_info.json").ok();
+    let packaged =
+        packaged.and_then(|info| Some(info.split_once("\"sha1\"")?.1.split('"').nth(1)?.get(..12)?.to_owned()));
+    let commit = packaged.or_else(|| git(&["rev-parse", "--short=12", "HEAD"])).unwrap_or_else(|| "unknown".into());
     println!("cargo::rustc-env=SHAKEDOWN_COMMIT={commit}");
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use shakedown_backend::{Buffer, Error, Patience, Result};
 use smallvec::SmallVec;
 
+use crate::Traffic;
 use crate::transport::{Request, Tag, Transport};
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +40,7 @@ pub(crate) struct Endpoint {
     pub agreed: RefCell<Option<Error>>,
     /// The rank that this one gave up waiting for.
     pub given_up_on: Cell<Option<usize>>,
+    pub traffic: Cell<Traffic>,
     extra_time: Cell<Duration>,
 }
 
@@ -70,8 +72,8 @@ impl Message {
 impl Comm {
     pub(crate) fn new(transport: impl Transport + 'static, options: CommOptions, in_process: bool) -> Self {
         assert!((1..=CommOptions::LARGEST_SPLIT).contains(&options.split_bytes));
-        let (transport, (agreed, given_up_on, extra_time)) = (Box::new(transport), Default::default());
-        Self(Rc::new(Endpoint { transport, options, in_process, agreed, given_up_on, extra_time }))
+        let (transport, (agreed, given_up_on, traffic, extra_time)) = (Box::new(transport), Default::default());
+        Self(Rc::new(Endpoint { transport, options, in_process, agreed, given_up_on, traffic, extra_time }))
     }
 
     pub fn rank(&self) -> usize {
@@ -123,6 +125,9 @@ impl Comm {
     pub(crate) fn post(&self, direction: Direction, bytes: &Buffer<u8>, peer: usize, tag: Tag) -> Result<Message> {
         let transport = &self.0.transport;
         assert!(peer < self.size() && peer != self.rank(), "rank {} cannot talk to rank {peer}", self.rank());
+        if direction == Direction::Send {
+            self.note_send(bytes.len());
+        }
         let post_piece = |piece| match direction {
             Direction::Send => transport.send(piece, peer, tag),
             Direction::Receive => transport.receive(piece, peer, tag),
@@ -141,6 +146,7 @@ impl Comm {
         if bytes.len() > self.0.options.split_bytes {
             return self.post(Direction::Send, &bytes, peer, tag);
         }
+        self.note_send(bytes.len());
         Ok(Message {
             pieces: self.0.transport.send_last(bytes, peer, tag)?.into_iter().collect(),
             direction: Direction::Send,

@@ -12,7 +12,7 @@ impl Comm {
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
         self.barrier()?;
         let start = Instant::now();
-        work().map(|()| start.elapsed().as_secs_f64())
+        self.counted_as_timed(work).map(|()| start.elapsed().as_secs_f64())
     }
 
     pub fn slowest(&self, seconds: f64) -> Result<f64> {

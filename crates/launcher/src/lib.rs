@@ -13,6 +13,7 @@ mod process;
 mod settings;
 mod signals;
 mod start;
+mod usage;
 pub mod values;
 
 pub use dry_run::Description;

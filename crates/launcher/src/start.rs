@@ -67,6 +67,7 @@ fn with_environment(
 fn wind_up<B: Backend>(job: &Job<B>, outcome: Result<()>) -> Result<bool> {
     outcome?;
     job.router.release()?;
+    crate::usage::report(job)?;
     job.comm().all_reduce(!job.has_failed(), |a, b| a && b)
 }
 

@@ -11,9 +11,9 @@ use crate::Timing;
 /// The version of the result format.
 pub const FORMAT: u32 = 1;
 
-/// Refuses a record that opens a run of a later format.
-pub fn check_format(record: &Value) -> Result<(), String> {
-    let newer = record["format"].as_u64().filter(|&format| record["record"].is_string() && format > FORMAT.into());
+/// Refuses a record's `format` if it is a later one.
+pub fn check_format(format: &Value) -> Result<(), String> {
+    let newer = format.as_u64().filter(|&format| format > FORMAT.into());
     newer.map_or(Ok(()), |format| Err(format!("it has format {format}, and this version reads up to {FORMAT}")))
 }
 

@@ -180,7 +180,7 @@ fn planted_timings() -> Vec<(String, f64)> {
 fn planted_rules_are_found_and_shuffled_times_have_none() {
     let mut timings = planted_timings();
     let analysis = Analysis::new(timings.clone(), Some(200), Random::new(1)).unwrap();
-    assert_eq!((analysis.classes(), analysis.accuracy()), (3, Some(1.0)));
+    assert_eq!((analysis.classes().len(), analysis.accuracy()), (3, Some(1.0)));
     assert!(analysis.to_string().contains("if a and b are not on one stream ("), "{analysis}");
     let times = timings.iter().map(|(_, time)| *time).collect_vec();
     timings
@@ -200,8 +200,8 @@ fn one_spread_of_times_has_rules_for_its_fast_end_unless_it_is_noise() {
         };
         Analysis::new(planted_timings().into_iter().zip(0..).map(time).collect(), None, Random::new(1)).unwrap()
     };
-    assert_eq!((spread(0.0).classes(), spread(0.0).accuracy()), (1, None));
-    assert!(spread(1.0).classes() == 1 && spread(1.0).to_string().contains("fifth:\n    if "), "{}", spread(1.0));
+    assert_eq!((spread(0.0).classes().len(), spread(0.0).accuracy()), (1, None));
+    assert!(spread(1.0).classes().len() == 1 && spread(1.0).to_string().contains("fifth:\n    if "), "{}", spread(1.0));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::search::log::{self, LARGEST_LOG};
 fn ours(text: &str) -> Result<Vec<Timed>, String> {
     let (mut runs, mut timed) = (0, Vec::new());
     for record in log::records(text) {
-        check_format(&record)?;
+        check_format(&record["format"])?;
         runs += usize::from(record["record"] == "run");
         let sample =
             log::sample_of(&record).filter(|_| record["record"] == "sample" || record["record"] == "measurement");

@@ -82,6 +82,7 @@ fn serve(tasks: mpsc::Receiver<Task>, unfinished: &AtomicUsize) {
     for task in tasks {
         match task {
             Task::Run(work) => {
+                crate::jitter(std::ptr::from_ref(unfinished).addr());
                 state = state.and_then(|()| catch_unwind(AssertUnwindSafe(work)).map_err(Error::from_panic)?);
                 unfinished.fetch_sub(state.is_ok().into(), Ordering::SeqCst);
             }

@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 
 use super::blas::BlasHandle;
 use super::driver::{Copy2d, Launch, Raw};
-use super::{Argument, Gpu, Kernel};
+use super::{Argument, Gpu, Kernel, Source};
 use crate::buffer::Allocation;
 use crate::{
     Backend, BackendKind, Blas, BlasCall, Buffer, Event, MatrixView, Priority, Replay, Result, Scalar, ScalarType,
     Stream,
 };
+use crate::{jitter, kernel_source};
 
 #[derive(Clone)]
 pub struct GpuStream(Arc<Queue>);
@@ -28,6 +29,8 @@ struct Queue {
     blas: Mutex<Option<BlasHandle>>,
     /// Whether anything has been queued since the stream was last seen idle. Asking the driver takes microseconds.
     may_be_busy: AtomicBool,
+    /// Present if delays are asked for.
+    delay: Option<Kernel>,
 }
 
 impl Queue {
@@ -72,7 +75,18 @@ impl Drop for Queue {
 impl GpuStream {
     pub(super) fn new(gpu: &Gpu, priority: Priority) -> Result<Self> {
         let (handle, (held, blas, may_be_busy)) = (gpu.driver()?.create_stream(priority)?, Default::default());
-        Ok(Self(Arc::new(Queue { gpu: gpu.clone(), handle, held, blas, may_be_busy })))
+        static DELAY: Source = kernel_source!("delay.cu");
+        // Loading it later could wait for a kernel that is itself waiting.
+        let delay = jitter::is_on().then(|| gpu.kernel(&DELAY, c"delay", ScalarType::S)).transpose()?;
+        Ok(Self(Arc::new(Queue { gpu: gpu.clone(), handle, held, blas, may_be_busy, delay })))
+    }
+
+    fn jitter(&self) -> Result<()> {
+        let Some((kernel, delay)) = self.0.delay.and_then(|kernel| Some((kernel, jitter::draw(self.id())?))) else {
+            return Ok(());
+        };
+        let microseconds = delay.as_micros() as usize;
+        self.gpu().driver()?.launch(self.0.raw(), kernel.function, Launch::blocks(1, 1), &mut [microseconds.pass(self)])
     }
 
     pub fn gpu(&self) -> &Gpu {
@@ -110,6 +124,7 @@ impl GpuStream {
         if launch.blocks == 0 {
             return Ok(());
         }
+        self.jitter()?;
         let launch = Launch { overlaps: launch.overlaps && kernel.can_overlap, ..launch };
         self.gpu().driver()?.launch(
             self.0.raw(),
@@ -123,6 +138,7 @@ impl GpuStream {
         let (gpu, mut handle) = (self.gpu(), self.0.blas.lock());
         let (driver, raw) = (gpu.driver()?, self.0.raw());
         operands.iter().for_each(|operand| self.hold(operand));
+        self.jitter()?;
         match &mut *handle {
             Some(handle) => call(handle),
             empty => {
@@ -210,6 +226,7 @@ impl Stream for GpuStream {
         if from.is_empty() {
             return Ok(());
         }
+        self.jitter()?;
         let (driver, stored) = (self.gpu().driver()?, from.stored());
         let end = |matrix: &MatrixView<T>| {
             self.hold(matrix.buffer());

@@ -9,8 +9,8 @@ use super::Router;
 use crate::comm::Direction;
 use crate::transport::{Persistent, tags};
 
-/// With its direction and its peer.
-type Request = (Direction, usize, Box<dyn Persistent>);
+/// With its direction, its peer and its bytes.
+type Request = (Direction, usize, usize, Box<dyn Persistent>);
 
 /// [`Router::exchange`] on fixed buffers. What goes straight to MPI uses persistent requests, and the other routes keep
 /// their mappings and staging memory anyway. A peer must take part through an `Exchange` too.
@@ -32,11 +32,14 @@ impl<'a, S: Stream> Exchange<'a, S> {
             let mut rest = Vec::new();
             for (peer, buffer) in transfers.iter().filter(|(_, buffer)| !buffer.is_empty()) {
                 let (peer, bytes) = (*peer, buffer.cast());
-                let prepare = |piece| comm.0.transport.persistent(direction, piece, peer, tags::PERSISTENT);
+                let prepare = |piece: Buffer<u8>| {
+                    let request = comm.0.transport.persistent(direction, piece.clone(), peer, tags::PERSISTENT)?;
+                    Some(request.map(|request| (direction, peer, piece.len(), request)))
+                };
                 let pieces =
                     router.is_direct(peer).then(|| comm.split(&bytes).map(prepare).collect::<Option<Result<Vec<_>>>>());
                 match pieces.flatten() {
-                    Some(pieces) => requests.extend(pieces?.into_iter().map(|piece| (direction, peer, piece))),
+                    Some(pieces) => requests.extend(pieces?),
                     None => rest.push((peer, bytes)),
                 }
             }
@@ -52,14 +55,17 @@ impl<'a, S: Stream> Exchange<'a, S> {
         if !requests.is_empty() {
             stream.sync()?;
         }
-        for (_, peer, request) in requests.iter_mut() {
+        for (direction, peer, bytes, request) in requests.iter_mut() {
+            if *direction == Direction::Send {
+                router.comm.note_send(*bytes);
+            }
             router.used.borrow_mut().insert(router.route_to(*peer));
             request.start()?;
         }
         if !self.sends.is_empty() || !self.receives.is_empty() {
             router.exchange(&self.sends, &self.receives, Some(stream))?;
         }
-        requests.iter_mut().try_for_each(|(direction, peer, request)| {
+        requests.iter_mut().try_for_each(|(direction, peer, _, request)| {
             let stuck = || router.comm.give_up_on(*direction, *peer, "its part of an exchange");
             router.patience.wait(|| request.is_complete(), stuck)
         })

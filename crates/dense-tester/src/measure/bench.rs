@@ -227,6 +227,6 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
 impl Errors {
     /// SLATE's measure is the backward error over `size`.
     pub(super) fn new(backward: f64, size: usize) -> Self {
-        Self { slate: backward / size.max(1) as f64, backward, orthogonality: None }
+        Self { slate: backward / size.max(1) as f64, backward, orthogonality: None, growth: None }
     }
 }

@@ -25,6 +25,8 @@ pub struct Errors {
     /// It is not divided by the size.
     pub backward: f64,
     pub orthogonality: Option<f64>,
+    /// For a solver, what the condition number is at least.
+    pub growth: Option<f64>,
 }
 
 pub struct Run {

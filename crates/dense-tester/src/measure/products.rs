@@ -9,7 +9,7 @@ use super::{Errors, Run, Whose};
 use crate::routine::Routine;
 
 fn of_product([slate, backward]: [f64; 2]) -> Errors {
-    Errors { slate, backward, orthogonality: None }
+    Errors { slate, backward, orthogonality: None, growth: None }
 }
 
 impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
@@ -92,7 +92,7 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
         let [a, solution, b] =
             [a.under(case.ops[0]), Operand::of(x), slots[1].given()].map(|operand| operand.under(turn));
         self.publish(
-            self.judge(timing, || Ok(Errors::new(self.checker().solution(&a, &solution, alpha, &b)?, a.size().0)))?,
+            self.judge(timing, || Ok(Errors::new(self.checker().solution(&a, &solution, alpha, &b)?[0], a.size().0)))?,
             x,
         )
     }

@@ -81,15 +81,15 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
     /// A huge X makes any backward error small. That is all a square solver promises, but least squares then minimises nothing.
     fn conclude(&self, mut run: Run, x: &Matrix<T>) -> Result<Run> {
         const NO_DIGITS_LEFT: f64 = 0.1;
-        let (a, b) = (self.slots[0].given().under(self.case.ops[0]), self.slots[1].given());
-        if run.status == Status::Pass && self.whose == Whose::Ours {
-            let growth = self.checker().growth(&a, &Operand::of(x), &b)?;
-            if growth * T::TYPE.epsilon() >= NO_DIGITS_LEFT {
-                let (case, growth) = (self.case, scientific(growth));
-                let finding = format!("A is nearly singular (its condition number is at least {growth})");
-                self.job.warn(format!("{case}: {finding}, so X may have no right digits"));
-                run.status = Status::of(a.size().0 <= a.size().1);
-            }
+        let growth = run
+            .errors
+            .and_then(|errors| errors.growth)
+            .filter(|_| run.status == Status::Pass && self.whose == Whose::Ours);
+        if let Some(growth) = growth.filter(|growth| growth * T::TYPE.epsilon() >= NO_DIGITS_LEFT) {
+            let finding = format!("A is nearly singular (its condition number is at least {})", scientific(growth));
+            self.job.warn(format!("{}: {finding}, so X may have no right digits", self.case));
+            let (rows, cols) = self.slots[0].given().under(self.case.ops[0]).size();
+            run.status = Status::of(rows <= cols);
         }
         self.publish(run, x)
     }
@@ -115,7 +115,8 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
 
     fn check_solution(&self, x: &Matrix<T>) -> Result<Errors> {
         let (a, b) = (self.slots[0].given(), self.slots[1].given());
-        Ok(Errors::new(self.checker().solution(&a, &Operand::of(x), T::one(), &b)?, x.rows.len))
+        let [error, growth] = self.checker().solution(&a, &Operand::of(x), T::one(), &b)?;
+        Ok(Errors { growth: Some(growth), ..Errors::new(error, x.rows.len) })
     }
 
     fn check_qr(&self, factors: &Factors<T>) -> Result<Errors> {
@@ -132,18 +133,19 @@ impl<B: VendorSolvers, T: Scalar> Bench<'_, B, T> {
         let ((rows, cols), room) = (a.size(), &self.slots[1].room);
         let (x, size) = (Operand::of(&room.leading(cols, room.cols.len)), rows.max(cols).max(room.cols.len));
         if rows > cols {
-            let [slope, backward] = checker.least_squares(&a, &x, &b)?;
-            return Ok(Errors { slate: slope / size as f64, backward, orthogonality: None });
+            let [slope, backward, growth] = checker.least_squares(&a, &x, &b)?;
+            return Ok(Errors { slate: slope / size as f64, backward, orthogonality: None, growth: Some(growth) });
         }
-        let mut error = checker.solution(&a, &x, T::one(), &b)?;
+        let [mut error, growth] = checker.solution(&a, &x, T::one(), &b)?;
         if rows < cols && rows > 0 {
             // The factors only propose a Y with AᴴY = ‖A‖ X. The host checks it.
             let (y, norm) = (self.new_matrix(room.size())?, T::from_real(checker.norm(&a)?));
             self.context.copy(room, &y).and_then(|()| self.context.scale(norm, &y))?;
             factors.solve(&self.context, Some(false), &y)?;
-            let span = checker.solution(&a.under(Op::Adjoint), &Operand::of(&y.leading(rows, y.cols.len)), norm, &x)?;
+            let [span, _] =
+                checker.solution(&a.under(Op::Adjoint), &Operand::of(&y.leading(rows, y.cols.len)), norm, &x)?;
             error = max_or_nan(error, span);
         }
-        Ok(Errors::new(error, size))
+        Ok(Errors { growth: Some(growth), ..Errors::new(error, size) })
     }
 }

@@ -31,6 +31,10 @@ fn relative(difference: f64, scales: &[f64]) -> f64 {
     }
 }
 
+fn growth<W: Scalar>(a_norm: f64, x: &Columns<W>, b: &Columns<W>) -> f64 {
+    relative(x.norm(), &[b.norm()]) * a_norm
+}
+
 impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
     /// Positive, as SLATE's are, so that a product of positive matrices has no cancellation.
     fn probes<W: Scalar>(&self, height: usize) -> Columns<W> {
@@ -47,20 +51,24 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         Ok(samples.try_into().unwrap_or_else(|_| unreachable!()))
     }
 
-    /// ‖αB − AX‖ / (‖A‖ ‖X‖).
-    pub fn solution<T: Scalar>(&self, a: &Operand<T>, x: &Operand<T>, alpha: T, b: &Operand<T>) -> Result<f64> {
+    /// ‖αB − AX‖ / (‖A‖ ‖X‖), and the growth ‖A‖ ‖X‖ / ‖B‖, which the condition number is at least.
+    pub fn solution<T: Scalar>(&self, a: &Operand<T>, x: &Operand<T>, alpha: T, b: &Operand<T>) -> Result<[f64; 2]> {
         let [x, b] = self.sample([x, b])?;
         let (ax, a_norm) = self.times(a, &x)?;
-        Ok(relative(b.scaled(alpha.widen()).distance(&ax), &[a_norm, x.norm()]))
+        Ok([relative(b.scaled(alpha.widen()).distance(&ax), &[a_norm, x.norm()]), growth(a_norm, &x, &b)])
     }
 
     /// ‖AᴴR‖ for R = B − AX: over ‖A‖ ‖B‖ as SLATE has it, and over ‖A‖ (‖A‖ ‖X‖ + ‖B‖), which is small for any
-    /// condition number.
-    pub fn least_squares<T: Scalar>(&self, a: &Operand<T>, x: &Operand<T>, b: &Operand<T>) -> Result<[f64; 2]> {
+    /// condition number. Then the growth.
+    pub fn least_squares<T: Scalar>(&self, a: &Operand<T>, x: &Operand<T>, b: &Operand<T>) -> Result<[f64; 3]> {
         let [x, b] = self.sample([x, b])?;
         let (ax, a_norm) = self.times(a, &x)?;
         let slope = self.times(&a.under(Op::Adjoint), &b.plus(&ax.scaled(-Self::real::<T>(1.0))))?.0.norm();
-        Ok([relative(slope, &[a_norm, b.norm()]), relative(slope, &[a_norm, a_norm * x.norm() + b.norm()])])
+        Ok([
+            relative(slope, &[a_norm, b.norm()]),
+            relative(slope, &[a_norm, a_norm * x.norm() + b.norm()]),
+            growth(a_norm, &x, &b),
+        ])
     }
 
     /// For C = αAB + βC₀: ‖CX − Y‖ / ‖Y‖ for a random X, where Y = αA(BX) + βC₀X. Also that over the sum of the terms' norms,
@@ -109,12 +117,6 @@ impl<B: Backend<Stream: DenseKernels>> Checker<'_, B> {
         let qy = by_q(false, &y)?;
         let (angles, undone) = (qy.gram().distance(&y.gram()), by_q(true, &qy)?.distance(&y));
         Ok([residual, max_or_nan(relative(angles, &[y.gram().norm()]), relative(undone, &[y.norm()]))])
-    }
-
-    /// ‖A‖ ‖X‖ / ‖B‖, which the condition number is at least.
-    pub fn growth<T: Scalar>(&self, a: &Operand<T>, x: &Operand<T>, b: &Operand<T>) -> Result<f64> {
-        let [x, b] = self.sample([x, b])?;
-        Ok(relative(x.norm(), &[b.norm()]) * self.norm(a)?)
     }
 
     /// ‖(A − Aᴴ) X‖ / (‖A‖ ‖X‖) for a random X.

@@ -39,8 +39,8 @@ fn each_check_fails_a_spoilt_result() {
         let (a, inverse) = (of(&square), square.partial_piv_lu());
         let herk = [&of(&tall), &of(&tall.transpose().to_owned()), &a, &bad(&lower_gram, (141, 19)).hermitian(Uplo::Lower)];
         let errors = [
-            ("solve", checker.solution(&a, &bad(&inverse.solve(&b), (141, 4)), 1.0, &of(&b)).unwrap()),
-            ("wide solve", checker.solution(&a, &bad(&inverse.solve(&wide_b), (141, 39)), 1.0, &of(&wide_b)).unwrap()),
+            ("solve", checker.solution(&a, &bad(&inverse.solve(&b), (141, 4)), 1.0, &of(&b)).unwrap()[0]),
+            ("wide solve", checker.solution(&a, &bad(&inverse.solve(&wide_b), (141, 39)), 1.0, &of(&wide_b)).unwrap()[0]),
             ("gemm", checker.product([1.0, 0.0], [&a, &of(&tall), &of(&tall), &bad(&(&square * &tall), (141, 19))]).unwrap()[1]),
             ("herk", checker.product([1.0, 1.0], herk).unwrap()[1]),
             ("least squares", checker.least_squares(&of(&tall), &bad(&qr.solve_lstsq(&b), (91, 4)), &of(&b)).unwrap()[1]),

@@ -7,7 +7,7 @@ use shakedown_report::counted;
 
 use super::matching::Pair;
 use crate::abridged;
-use crate::results::{Place, Repeat, Results, environment, text};
+use crate::results::{Place, Repeat, Results, environment};
 
 /// The aspect, what only the baseline had, and what only the new results have.
 pub type Difference = [String; 3];
@@ -37,7 +37,8 @@ fn methods(pair: [Repeat; 2]) -> Vec<Difference> {
     let [old, new] = pair.map(Repeat::method);
     let changed = old.iter().chain(&new).filter(|field| !(old.contains(field) && new.contains(field)));
     let difference = |name: &str| {
-        let [old, new] = [&old, &new].map(|side| side.iter().find(|field| field.0 == name).map(|field| text(field.1)));
+        let [old, new] =
+            [&old, &new].map(|side| side.iter().find(|field| field.0 == name).map(|field| field.1.to_string()));
         [name.into(), old.unwrap_or_default(), new.unwrap_or_default()]
     };
     changed.map(|(name, _)| *name).unique().map(difference).collect()

@@ -143,7 +143,7 @@ impl Compare {
     pub fn run(self) -> Result<u8> {
         let (baseline, new) = (Results::load(&[self.baseline])?, Results::load(&[self.new])?);
         let cases = new.cases();
-        let comparison = Comparison::new(&baseline, (&new, &cases), self.rules)?;
+        let comparison = Comparison::new(baseline, (new, &cases), self.rules)?;
         // The gravest rows come last, where a terminal leaves them in sight.
         let rows = comparison.rows.chunk_by(|a, b| a.change == b.change).rev().flatten();
         let mut paragraphs = vec![aligned(Comparison::HEADINGS, rows.map(|row| row.cells.clone()))];

@@ -20,8 +20,8 @@ fn cell(value: &Value) -> String {
 }
 
 pub fn render(results: &Results) -> Result<Vec<u8>> {
-    let fields = results.repeats().flat_map(|repeat| repeat.record.as_object()).flat_map(|record| record.keys());
-    let fields: IndexSet<_> = fields.map(String::as_str).filter(|&field| field != "record").collect();
+    let fields = results.repeats().flat_map(|repeat| repeat.record.names());
+    let fields: IndexSet<_> = fields.filter(|&field| field != "record").collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
     let headings = fields.iter().copied().chain(OF_RUN).chain(["hosts"]);
     writer.write_record(headings.map(|heading| inert(heading.into()))).map_err(Error::runtime)?;

@@ -104,9 +104,9 @@ impl Report {
         check_outputs(&self.files.iter().chain(&self.baseline).cloned().collect_vec(), &outputs)?;
         let (results, baseline) =
             (Results::load(&self.files)?, self.baseline.map(|path| Results::load(&[path])).transpose()?);
-        let digest = Digest::new(&results, baseline.as_ref().map(|baseline| (baseline, self.rules)))?;
+        let digest = Digest::new(results, baseline.map(|baseline| (baseline, self.rules)))?;
         self.html.iter().try_for_each(|path| digest.write_page(path))?;
-        self.csv.iter().try_for_each(|path| save(path, &csv::render(&results)?))?;
+        self.csv.iter().try_for_each(|path| save(path, &csv::render(results)?))?;
         self.junit.iter().try_for_each(|path| save(path, junit::render(&digest)?.as_bytes()))?;
         print(digest.summary())
     }

@@ -1,13 +1,14 @@
 //! A case: the results that have the same parameters.
 
+use std::borrow::Cow;
+
 use bytesize::ByteSize;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rayon::prelude::*;
-use serde_json::Value;
 use shakedown_report::{Status, amount, counted, median};
 
-use super::{Estimate, Results, Run, positive, text};
+use super::{Estimate, Results, Run, Stored, positive, text};
 
 /// What is computed. `case` is there only if a suite got no results from it.
 const PROBLEM: [&str; 28] = [
@@ -42,46 +43,40 @@ const PROBLEM: [&str; 28] = [
 ];
 /// What changes along a scaling study.
 const SIZE: [&str; 7] = ["ranks", "elements", "bytes", "matrix", "m", "n", "k"];
-/// How it is computed, which a program may choose for itself: from the result, and from its run's settings.
+/// How it is computed, which a program may choose for itself.
 const METHOD: [&str; 10] =
     ["backend", "route", "nb", "ib", "grid", "grid_order", "lookahead", "panel_threads", "itermax", "fallback"];
-const SETTINGS: [&str; 8] =
-    ["blas", "format", "deterministic", "schedule", "strategy", "portable", "chunk-size", "split-size"];
 
 /// One `result` record.
 #[derive(Clone, Copy)]
 pub struct Repeat<'a> {
-    pub record: &'a Value,
+    pub record: &'a Stored,
     pub run: &'a Run,
 }
 
-type Fields<'a> = Vec<(&'static str, &'a Value)>;
+/// A name, and its value as text.
+type Field<'a> = (&'static str, Cow<'a, str>);
 
-fn pick<'a>(record: &'a Value, names: &'static [&'static str]) -> impl Iterator<Item = (&'static str, &'a Value)> {
-    names.iter().map(move |&name| (name, &record[name])).filter(|(_, value)| !value.is_null())
+fn pick<'a>(record: &'a Stored, names: &'static [&'static str]) -> impl Iterator<Item = Field<'a>> {
+    names.iter().filter_map(|&name| Some((name, record.text(name)?)))
 }
 
-/// Equal fields give equal keys, though one tool writes 100.0 and another 100.
-fn key<'a>(fields: impl IntoIterator<Item = (&'static str, &'a Value)>) -> Vec<u8> {
+fn key<'a>(fields: impl IntoIterator<Item = Field<'a>>) -> Vec<u8> {
     let mut key = Vec::with_capacity(256);
-    for (name, value) in fields {
-        key.extend(name.bytes());
-        match value.as_f64() {
-            Some(number) => key.extend(number.to_le_bytes()),
-            None => serde_json::to_writer(&mut key, value).expect("memory takes any JSON"),
-        }
-    }
+    // No text has this byte.
+    fields.into_iter().for_each(|(name, value)| {
+        [name.as_bytes(), value.as_bytes(), &[0xff]].iter().for_each(|part| key.extend(*part))
+    });
     key
 }
 
 impl<'a> Repeat<'a> {
-    fn problem(self) -> impl Iterator<Item = (&'static str, &'a Value)> {
+    fn problem(self) -> impl Iterator<Item = Field<'a>> {
         pick(self.record, &PROBLEM).chain(pick(self.record, &SIZE))
     }
 
-    pub fn method(self) -> Fields<'a> {
-        let of_run = pick(&self.run.record["config"], &SETTINGS).chain(pick(&self.run.record, &["threads"]));
-        pick(self.record, &METHOD).chain(of_run).collect()
+    pub fn method(self) -> Vec<Field<'a>> {
+        pick(self.record, &METHOD).chain(self.run.method.iter().map(|(name, value)| (*name, value.into()))).collect()
     }
 
     /// The same for every point of one scaling curve, and for the curves of its other routes.
@@ -96,9 +91,7 @@ impl<'a> Repeat<'a> {
 
     /// Such as `dense-tester posv`.
     pub fn operation(self) -> String {
-        pick(self.record, &["app", "command", "mode", "routine", "kernel", "test"])
-            .map(|(_, word)| text(word))
-            .join(" ")
+        pick(self.record, &["app", "command", "mode", "routine", "kernel", "test"]).map(|(_, word)| word).join(" ")
     }
 
     pub fn size(self) -> String {
@@ -107,7 +100,9 @@ impl<'a> Repeat<'a> {
             (Some(bytes), _) => ByteSize(bytes).to_string(),
             (_, Some(elements)) => format!("{} elements", amount(elements)),
             _ if record["n"].is_null() => text(&record["matrix"]),
-            _ if pick(record, &["m", "k"]).all(|(_, size)| *size == record["n"]) => format!("n = {}", record["n"]),
+            _ if pick(record, &["m", "k"]).all(|(_, size)| Some(size) == record.text("n")) => {
+                format!("n = {}", record["n"])
+            }
             _ => pick(record, &["m", "n", "k"]).map(|(_, size)| size).join(" x "),
         }
     }
@@ -212,11 +207,11 @@ fn tell_apart(mut namesakes: Vec<&mut Case>) {
     if namesakes.len() == 1 {
         return;
     }
-    let fields: Vec<Fields> =
+    let fields: Vec<Vec<Field>> =
         namesakes.iter().map(|case| case.latest().problem().chain(case.latest().method()).collect()).collect();
     let common = fields[0].iter().filter(|field| fields.iter().all(|own| own.contains(field))).collect_vec();
     for (case, own) in namesakes.iter_mut().zip(&fields) {
         let own = own.iter().filter(|field| !common.contains(field));
-        case.label.extend(own.map(|(name, value)| format!(", {name} {}", text(value))));
+        case.label.extend(own.map(|(name, value)| format!(", {name} {value}")));
     }
 }

@@ -2,6 +2,7 @@
 
 mod case;
 mod noise;
+mod record;
 mod run;
 mod stragglers;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 pub use case::{Case, Repeat};
 pub use noise::Estimate;
 use rayon::prelude::*;
+pub use record::Stored;
 pub use run::{Place, Run, environment};
 use serde_json::Value;
 use shakedown_backend::{Error, Result};
@@ -27,7 +29,7 @@ const LARGEST_FILE: u64 = 1 << 31;
 pub struct Results {
     pub runs: Vec<Run>,
     /// Each `result` record, with the number of its run.
-    results: Vec<(Value, usize)>,
+    results: Vec<(Stored, usize)>,
 }
 
 /// A run's folder stands for the results in it.
@@ -40,6 +42,8 @@ pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
+        // One tool writes 100.0, and another 100.
+        Value::Number(number) => number.to_string().trim_end_matches(".0").into(),
         other => other.to_string(),
     }
 }
@@ -53,22 +57,23 @@ pub fn positive(value: &Value) -> Option<f64> {
 }
 
 impl Results {
-    pub fn load(paths: &[PathBuf]) -> Result<Self> {
+    /// They stay until the program ends, which is quicker than freeing them.
+    pub fn load(paths: &[PathBuf]) -> Result<&'static Self> {
         let mut results = Self::default();
         for path in paths.iter().map(|path| file_in(path)) {
             results.add(records_in(&path)?);
         }
-        Ok(results)
+        Ok(Box::leak(Box::new(results)))
     }
 
     /// Jobs that share a file mix their lines, so a record goes with the latest run that has its id, or like it has none.
-    pub fn add(&mut self, records: Vec<Value>) {
+    pub fn add(&mut self, records: Vec<Stored>) {
         let mut named = HashMap::new();
         for record in records {
-            let (kind, id) = (text(&record["record"]), text(&record["run_id"]));
+            let (kind, id) = (text(&record["record"]), record.text("run_id"));
             let known = named.get(&id).copied().filter(|_| kind != "run");
             let number = known.unwrap_or_else(|| {
-                self.runs.push(Run::new(if kind == "run" { record.clone() } else { Value::Null }));
+                self.runs.push(Run::new(if kind == "run" { record.to_value() } else { Value::Null }));
                 named.insert(id, self.runs.len() - 1);
                 self.runs.len() - 1
             });
@@ -76,7 +81,7 @@ impl Results {
             match kind.as_str() {
                 "result" => self.results.push((record, number)),
                 "end" => run.has_ended = true,
-                "verdict" => run.verdicts.push(record),
+                "verdict" => run.verdicts.push(record.to_value()),
                 "routes" => run.gpu_aware_mpi = text(&record["gpu_aware_mpi"]["answer"]),
                 "measurement" if record["status"] == "pass" => {
                     run.schedule_seconds.entry(text(&record["type"])).or_default().extend(positive(&record["seconds"]))
@@ -98,14 +103,17 @@ impl Results {
 }
 
 /// Passes over lines that a kill has torn, and says so.
-fn records_in(path: &Path) -> Result<Vec<Value>> {
-    let (text, name) = (read_text(path, LARGEST_FILE)?, path.display());
-    let parse = |line: &str| serde_json::from_str::<Value>(line).ok().filter(|record| record["record"].is_string());
+fn records_in(path: &Path) -> Result<Vec<Stored>> {
+    let (text, name) = (&*read_text(path, LARGEST_FILE)?.leak(), path.display());
+    let parse = Stored::parse;
     let lines: Vec<_> = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).collect();
     let (records, unread): (Vec<_>, Vec<usize>) = lines.into_par_iter().partition_map(|(number, line)| {
         parse(line.trim_start_matches('\u{feff}')).map_or(rayon::iter::Either::Right(number), rayon::iter::Either::Left)
     });
-    records.iter().try_for_each(check_format).map_err(|why| Error::input(why).within(&name))?;
+    records
+        .iter()
+        .try_for_each(|record| check_format(&record["format"]))
+        .map_err(|why| Error::input(why).within(&name))?;
     match unread.first() {
         _ if records.is_empty() => {
             return Err(Error::input(format!(

@@ -1,10 +1,9 @@
 //! A case's time, and how far the same case may stray from it by chance.
 
 use itertools::Itertools;
-use serde_json::Value;
 use shakedown_report::median;
 
-use super::{items, positive};
+use super::{Stored, items, positive};
 
 #[derive(Clone, Copy)]
 pub struct Estimate {
@@ -15,7 +14,7 @@ pub struct Estimate {
 
 impl Estimate {
     /// Launches differ by more than the samples of one do, so the spread is over the samples of all.
-    pub fn of<'a>(repeats: impl Iterator<Item = &'a Value>) -> Option<Self> {
+    pub fn of<'a>(repeats: impl Iterator<Item = &'a Stored>) -> Option<Self> {
         let (mut medians, mut times) = (Vec::new(), Vec::new());
         for (record, seconds) in repeats.filter_map(|record| Some((record, positive(&record["seconds"])?))) {
             medians.push(seconds);

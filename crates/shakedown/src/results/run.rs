@@ -21,9 +21,14 @@ pub struct Place {
     pub gpu_uuid: String,
 }
 
+/// Those of its settings that change how a case is computed.
+const METHOD: [&str; 8] =
+    ["blas", "format", "deterministic", "schedule", "strategy", "portable", "chunk-size", "split-size"];
+
 pub struct Run {
     /// Null where a file has lost it.
     pub record: Value,
+    pub method: Vec<(&'static str, String)>,
     pub places: Vec<Place>,
     /// The GPUs that its ranks used, or on the CPU the cores.
     pub devices: usize,
@@ -58,7 +63,20 @@ impl Run {
         };
         let (verdicts, gpu_aware_mpi, schedule_seconds) = Default::default();
         let is_sharing = places.len() > 1 && devices < wanted;
-        Self { record, places, devices, is_sharing, has_ended: false, verdicts, gpu_aware_mpi, schedule_seconds }
+        let settings =
+            METHOD.into_iter().map(|name| (name, &record["config"][name])).chain([("threads", &record["threads"])]);
+        let method = settings.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, text(value))).collect();
+        Self {
+            record,
+            method,
+            places,
+            devices,
+            is_sharing,
+            has_ended: false,
+            verdicts,
+            gpu_aware_mpi,
+            schedule_seconds,
+        }
     }
 
     /// Such as `2 GPUs` or `8 cores`.

@@ -41,7 +41,7 @@ pub fn sample_of(record: &Value) -> Option<Sample> {
 /// The id and the samples of the last search of `problem`, or else how the last search differs.
 fn find(text: &str, problem: &Value) -> Result<(String, Vec<Sample>), String> {
     let headers = records(text).filter(|record| record["record"] == "search").collect_vec();
-    headers.iter().try_for_each(check_format)?;
+    headers.iter().try_for_each(|header| check_format(&header["format"]))?;
     let Some(header) = headers.iter().rfind(|header| header["problem"] == *problem) else {
         let last = &headers.last().ok_or("it has no search to resume")?["problem"];
         let differences = problem.as_object().into_iter().flatten().filter(|(key, value)| last[key] != **value);

@@ -17,7 +17,7 @@ use super::cases::Variant;
 use super::watch::{Ending, Line, watch};
 use crate::job::Job;
 use crate::job::script::Destination;
-use crate::results::{Repeat, Run};
+use crate::results::{Repeat, Run, Stored};
 use crate::{print, printable};
 
 const CHECK_FAILED: u8 = 1;
@@ -33,7 +33,7 @@ pub struct Runner {
     id: String,
     is_interrupted: Arc<AtomicBool>,
     warnings: HashSet<String>,
-    pub records: Vec<Value>,
+    pub records: Vec<Stored>,
     /// The gravest exit status so far.
     pub status: u8,
 }
@@ -71,7 +71,8 @@ impl Runner {
 
     fn write(&mut self, record: Record) -> Result<()> {
         self.file.write(&record)?;
-        let record = serde_json::to_value(record).map_err(Error::runtime)?;
+        let line = serde_json::to_string(&record).map_err(Error::runtime)?;
+        let Some(record) = Stored::parse(line.leak()) else { return Ok(()) };
         if record["record"] == "result" {
             let (run, time) = (Run::new(Value::Null), record["seconds"].as_f64().map_or("-".into(), duration));
             let (repeat, route) =

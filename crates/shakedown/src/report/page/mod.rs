@@ -54,7 +54,7 @@ fn verdicts(digest: &Digest) -> Markup {
 
 fn changes(comparison: &Comparison) -> Markup {
     let rows = |is_quiet: bool| {
-        let rows = comparison.rows.iter().filter(|row| (row.change >= Change::WithinNoise) == is_quiet);
+        let rows = comparison.rows.iter().filter(|row| (row.change >= Change::New) == is_quiet);
         [Comparison::HEADINGS.map(String::from)].into_iter().chain(rows.map(|row| row.cells.clone())).collect_vec()
     };
     let (flagged, quiet) = (rows(false), rows(true));
