@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt::{self, Display};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,10 @@ impl Error {
 
     pub fn runtime(message: impl Display) -> Self {
         Self { cause: Cause::Runtime, message: message.to_string() }
+    }
+
+    pub fn unwritable(path: impl AsRef<Path>, why: impl Display) -> Self {
+        Self::runtime(format!("cannot write {}: {why}", path.as_ref().display()))
     }
 
     /// The error for a payload caught by `catch_unwind`.

@@ -59,7 +59,7 @@ impl<T: Pod> MatrixView<T> {
         &self.buffer
     }
 
-    pub fn is_packed(&self) -> bool {
+    pub(crate) fn is_packed(&self) -> bool {
         self.buffer.len() == self.stored_rows * self.stored_cols
     }
 

@@ -40,6 +40,12 @@ impl Random {
         ((u128::from(self.bits(index)) * u128::from(count)) >> 64) as u64
     }
 
+    pub fn shuffled<T>(self, items: impl IntoIterator<Item = T>) -> Vec<T> {
+        let mut keyed: Vec<_> = (0..).map(|index| self.bits(index)).zip(items).collect();
+        keyed.sort_by_key(|(key, _)| *key);
+        keyed.into_iter().map(|(_, item)| item).collect()
+    }
+
     /// Scalars whose parts are uniform between `low` and `high`.
     pub fn uniform(self, low: f64, high: f64) -> Uniform {
         Uniform { random: self, offset: low / (high - low), width: high - low }

@@ -174,7 +174,10 @@ impl Comm {
     }
 
     /// [`Self::deliver`] for one value to each of some ranks.
-    pub fn deliver_values<T: Shareable>(&self, values: impl Iterator<Item = (usize, T)>) -> Result<BTreeMap<usize, T>> {
+    pub(crate) fn deliver_values<T: Shareable>(
+        &self,
+        values: impl Iterator<Item = (usize, T)>,
+    ) -> Result<BTreeMap<usize, T>> {
         let encode = |(to, value)| Ok((to, postcard::to_stdvec(&value).map_err(Error::runtime)?));
         let decode = |(from, bytes): (usize, Buffer<u8>)| {
             Ok((from, postcard::from_bytes(&bytes.read()).map_err(Error::runtime)?))

@@ -5,6 +5,7 @@
 
 use std::ffi::c_int;
 use std::mem::{ManuallyDrop, MaybeUninit};
+use std::time::Duration;
 
 use mpi::ffi;
 use shakedown_backend::{BackendKind, Buffer, Error, Result};
@@ -13,7 +14,7 @@ use crate::comm::Direction;
 use crate::gpu_aware::{self, Signals};
 use crate::transport::{Persistent, Request, Tag, Transport, tags, wrong_length};
 use crate::watchdog::Watchdog;
-use crate::{Comm, CommOptions};
+use crate::{Comm, CommOptions, planted};
 
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
@@ -42,33 +43,38 @@ pub fn library() -> String {
 /// MPI between its start and its end.
 pub struct World {
     universe: ManuallyDrop<mpi::environment::Universe>,
+    rank: usize,
+    limit: Duration,
 }
 
 impl World {
     /// Starts MPI, and connects to all ranks.
     pub fn start(options: CommOptions) -> Result<(Self, Comm)> {
         gpu_aware::check_before_start(&Signals::of_process(library(), None))?;
-        let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)
-            .ok_or_else(|| Error::runtime("MPI has been started already"))?;
-        let world = Self { universe: ManuallyDrop::new(universe) };
+        // Launchers start ranks one by one, so a short --timeout must not count here.
+        let (limit, start) = (options.patience.limit, || mpi::initialize_with_threading(mpi::Threading::Funneled));
+        let started = Watchdog::guard_collective("at the start".into(), limit.max(Duration::from_secs(60)), start)?;
+        let universe = ManuallyDrop::new(started.ok_or_else(|| Error::runtime("MPI has been started already"))?.0);
         call!(MPI_Comm_set_errhandler(ffi::RSMPI_COMM_WORLD, ffi::RSMPI_ERRORS_RETURN))?;
         call!(MPI_Comm_set_errhandler(ffi::RSMPI_COMM_SELF, ffi::RSMPI_ERRORS_RETURN))?;
         let (mut rank, mut size) = (0, 0);
         call!(MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank))?;
         call!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size))?;
-        let watchdog = Watchdog::start(rank as usize, options.patience.limit)?;
-        Ok((world, Comm::new(MpiTransport { rank: rank as usize, size: size as usize, watchdog }, options, false)))
+        let (rank, size, watchdog) = (rank as usize, size as usize, Watchdog::start(format!("rank {rank}"), limit)?);
+        Ok((Self { universe, rank, limit }, Comm::new(MpiTransport { rank, size, watchdog }, options, false)))
     }
 
     /// Ends MPI, together with every other rank.
-    pub fn finish(self) {
-        drop(ManuallyDrop::into_inner(self.universe));
+    pub fn finish(self) -> Result<()> {
+        planted::strike(self.rank, planted::END);
+        let end = || drop(ManuallyDrop::into_inner(self.universe));
+        Watchdog::guard_collective(format!("rank {}, at the end", self.rank), self.limit, end)
     }
 
     /// Ends every rank.
     pub fn abort(self, status: u8) -> ! {
         // MPICH's launcher drops output that it has not yet forwarded, such as the reason for the abort.
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(500));
         let _ = call!(MPI_Abort(ffi::RSMPI_COMM_WORLD, status.into()));
         std::process::exit(status.into())
     }

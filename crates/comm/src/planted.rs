@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 use signal_hook::consts::{SIGKILL, SIGSTOP};
 use signal_hook::low_level::raise;
 
+/// The moment `end`, when only MPI is left to stop.
+pub(crate) const END: u64 = u64::MAX;
+
 static FAULT: LazyLock<Option<(String, (usize, u64))>> = LazyLock::new(|| {
     let request = std::env::var("SHAKEDOWN_FAULT").ok()?;
     let [kind, rank, sent] = request.split(':').collect::<Vec<_>>().try_into().ok()?;
-    Some((kind.into(), (rank.parse().ok()?, sent.parse().ok()?)))
+    Some((kind.into(), (rank.parse().ok()?, if sent == "end" { END } else { sent.parse().ok()? })))
 });
 
 pub(crate) fn strike(rank: usize, sent: u64) {

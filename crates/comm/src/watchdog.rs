@@ -14,14 +14,21 @@ struct Calls {
     peer: AtomicUsize,
 }
 
+const EVERY_RANK: usize = usize::MAX;
+
 pub(crate) struct Watchdog(Arc<Calls>);
 
 impl Watchdog {
-    pub fn start(rank: usize, limit: Duration) -> Result<Self> {
+    pub fn start(who: String, limit: Duration) -> Result<Self> {
         let calls = Arc::<Calls>::default();
         let watched = Arc::downgrade(&calls);
-        std::thread::Builder::new().spawn(move || watch(&watched, rank, limit))?;
+        std::thread::Builder::new().spawn(move || watch(&watched, &who, limit))?;
         Ok(Self(calls))
+    }
+
+    /// [`Self::guard`] for one call that waits for every rank.
+    pub fn guard_collective<R>(who: String, limit: Duration, call: impl FnOnce() -> R) -> Result<R> {
+        Ok(Self::start(who, limit)?.guard(EVERY_RANK, call))
     }
 
     /// Runs a call that waits for `peer`. If it outlasts the limit, the process exits, which ends the job.
@@ -34,7 +41,7 @@ impl Watchdog {
     }
 }
 
-fn watch(calls: &Weak<Calls>, rank: usize, limit: Duration) {
+fn watch(calls: &Weak<Calls>, who: &str, limit: Duration) {
     // Ranks that poll go first, since they agree on a single report.
     const GRACE: Duration = Duration::from_secs(3);
     let (mut last_count, mut since) = (0, Instant::now());
@@ -43,9 +50,9 @@ fn watch(calls: &Weak<Calls>, rank: usize, limit: Duration) {
             (last_count, since) = (count, Instant::now());
         } else if count % 2 == 1 && since.elapsed() > limit + GRACE {
             let seconds = limit.as_secs_f64();
-            let message = format!(
-                "error: rank {rank}: gave up after {seconds} s (--timeout) waiting for rank {peer} inside MPI\n"
-            );
+            let awaited = if peer == EVERY_RANK { "the other ranks".into() } else { format!("rank {peer}") };
+            let message =
+                format!("error: {who}: gave up after {seconds} s (--timeout) waiting for {awaited} inside MPI\n");
             let _ = std::io::stderr().write_all(message.as_bytes());
             // Only the stuck thread may call MPI_Abort, and exit handlers could wait for it.
             signal_hook::low_level::exit(3);

@@ -34,7 +34,7 @@ impl Grid {
         self.p * self.q
     }
 
-    pub fn rank_at(self, row: usize, column: usize) -> usize {
+    pub(crate) fn rank_at(self, row: usize, column: usize) -> usize {
         if self.order == GridOrder::Column { row + column * self.p } else { row * self.q + column }
     }
 

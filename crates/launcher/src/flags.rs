@@ -1,19 +1,17 @@
 //! The flags of every program.
 
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use shakedown_backend::{BackendKind, Error, Patience, ScalarType};
-use shakedown_comm::launch::Launch;
 use shakedown_comm::placement::{Expectation, Policy, Topic};
 use shakedown_comm::{CommOptions, Route, RouteOptions};
 
-use crate::config::{Files, is_path};
+use crate::config::Files;
 use crate::dry_run::Detail;
 use crate::values;
 
@@ -169,36 +167,11 @@ impl Common {
         RouteOptions { forced, gpu_aware, chunk_bytes: self.chunk_size }
     }
 
-    /// Refuses to write `--output`, or a program's own `outputs`, each a flag and a file, over an input, over each other, or
-    /// into a folder that is not there.
+    /// [`crate::check_outputs`] for a program's own files, together with the config files and `--output`.
     pub fn check_outputs(&self, inputs: &[Option<&PathBuf>], outputs: &[(&str, &PathBuf)]) -> Result<(), Error> {
-        let identity =
-            |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-        let machine = PathBuf::from(if is_path(&self.files.machine) { &self.files.machine } else { "" });
-        let mut taken: Vec<_> =
-            inputs.iter().copied().chain([self.files.config.as_ref(), Some(&machine)]).flatten().collect();
-        for (flag, path) in self.output.iter().map(|path| ("--output", path)).chain(outputs.iter().copied()) {
-            let has_folder = path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
-            // Only the first rank writes, and other nodes may not have its folders.
-            if !has_folder && Launch::detect().is_none_or(|launch| launch.rank == 0) {
-                return Err(Error::input(format!(
-                    "cannot write results to {}: there is no such folder",
-                    path.display()
-                )));
-            } else if flag != "--output" && path.as_os_str() == "-" {
-                return Err(Error::input(format!("{flag} needs the name of a file")));
-            } else if taken
-                .iter()
-                .any(|other| *other == path || identity(path).is_some_and(|file| identity(other) == Some(file)))
-            {
-                return Err(Error::input(format!(
-                    "{flag} would write to {}, which this run already uses",
-                    path.display()
-                )));
-            }
-            taken.push(path);
-        }
-        Ok(())
+        let inputs = inputs.iter().flatten().map(|path| path.as_path()).chain(self.files.paths());
+        let outputs = self.output.iter().map(|path| ("--output", path)).chain(outputs.iter().copied());
+        crate::check_outputs(inputs, outputs.map(|(flag, path)| (flag, path.as_path())))
     }
 
     pub(crate) fn comm_options(&self) -> CommOptions {

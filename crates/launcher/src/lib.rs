@@ -5,10 +5,12 @@
 pub mod config;
 mod devices;
 mod dry_run;
+pub mod exit;
 mod flags;
 mod introduction;
 mod job;
 mod memory;
+mod outputs;
 mod process;
 mod settings;
 mod signals;
@@ -21,7 +23,8 @@ pub use flags::{BackendChoice, Common};
 pub use introduction::run_record;
 pub use job::{AnyJob, Job, Layout, Rank};
 pub use memory::Memory;
-pub use process::{main, main_with, status_of};
+pub use outputs::check_outputs;
+pub use process::{main, main_with};
 use shakedown_backend::Result;
 pub use signals::Interruptions;
 

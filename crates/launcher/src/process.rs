@@ -7,17 +7,14 @@ use std::process::ExitCode;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use shakedown_backend::{Cause, Error, Result};
+use shakedown_backend::{Error, Result};
 use shakedown_comm::launch::Launch;
 use shakedown_comm::{Comm, threads};
 
 use crate::dry_run::dry_run;
+use crate::exit::{CHECK_FAILED, status_of};
 use crate::settings::{Request, Settings, resolve};
 use crate::{MiniApp, devices, signals, start};
-
-const CHECK_FAILED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-pub(crate) const RUN_FAILED: u8 = 3;
 
 /// How long a failing rank that stays silent leaves for another to report, since its own exit ends the job.
 const TIME_TO_REPORT: Duration = Duration::from_secs(3);
@@ -67,11 +64,6 @@ fn print(is_first: bool, text: &str) -> Result<u8> {
     Ok(0)
 }
 
-/// The exit status for an error.
-pub fn status_of(error: &Error) -> u8 {
-    if error.cause == Cause::Input { BAD_INPUT } else { RUN_FAILED }
-}
-
 fn complain<A: MiniApp>(error: &Error) -> u8 {
     let place = FIRST_PANIC.get().map(|place| format!(" (at {place})")).unwrap_or_default();
     let _ = std::io::stderr().write_all(format!("{}: error: {error}{place}\n", A::NAME).as_bytes());
@@ -114,7 +106,7 @@ fn run_launched<A: MiniApp>(settings: Result<Settings<A>>, launch: &Launch) -> R
     let options = settings.as_ref().map(|settings| settings.common.comm_options()).unwrap_or_default();
     let (world, comm) = shakedown_comm::mpi::World::start(options)?;
     if let Some(tasks) = launch.tasks.filter(|&tasks| tasks > 1 && comm.size() == 1) {
-        world.finish();
+        world.finish()?;
         return Err(Error::input(format!(
             "this is one of {tasks} tasks ({}), but MPI sees it alone: launch it with the mpirun of {}, \
              or give srun the right --mpi= (pmix, pmi2 or cray_shasta)",
@@ -125,8 +117,7 @@ fn run_launched<A: MiniApp>(settings: Result<Settings<A>>, launch: &Launch) -> R
     match conclude::<A>(&comm, || start::run_rank(&comm.agree(settings)?, &comm)) {
         Ok(status) => {
             signals::settle(status);
-            world.finish();
-            Ok(status)
+            world.finish().map(|()| status)
         }
         Err(error) => {
             signals::settle(status_of(&error));

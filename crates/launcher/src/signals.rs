@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
-use crate::process::RUN_FAILED;
+use crate::exit::RUN_FAILED;
 
 static SETTLED: OnceLock<u8> = OnceLock::new();
 static DEFERRERS: AtomicUsize = AtomicUsize::new(0);

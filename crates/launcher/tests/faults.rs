@@ -117,6 +117,13 @@ mod under_mpi {
     }
 
     #[test]
+    fn a_rank_that_stops_as_mpi_ends_holds_nobody() {
+        let outcome = Outcome::of(command(Ranks::Mpi(2), "none --timeout 3").env("SHAKEDOWN_FAULT", "stop:1:end"));
+        assert_ne!(outcome.status, Some(0));
+        assert!(outcome.stderr.contains("rank 0, at the end: gave up after 3 s"), "{outcome:#?}");
+    }
+
+    #[test]
     fn a_blocking_mpi_call_has_the_time_limit_too() {
         run(Ranks::Mpi(2), "blocked --timeout 3").expect(3, "rank 0: gave up after 3 s (--timeout) waiting for rank 1");
     }

@@ -63,7 +63,7 @@ fn main() -> ExitCode {
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         tell(format!("error: {error}"));
-        shakedown_launcher::status_of(&error)
+        shakedown_launcher::exit::status_of(&error)
     }))
 }
 

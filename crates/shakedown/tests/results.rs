@@ -89,6 +89,29 @@ fn failing_and_missing_cases_are_regressions() {
 }
 
 #[test]
+fn a_launch_that_gave_no_results_stands_for_those_that_it_gave_before() {
+    let launched = ["add", "dot"].map(|kernel| result(kernel, 1.0, json!({"launch": "L"})));
+    let crashed = [json!({"record": "result", "app": "vecadd", "status": "fail", "case": "L", "reason": "it crashed"})];
+    let outcome = compare(&launched, &crashed, "");
+    assert_has(&outcome.stdout, &["2 regressions: 2 newly fails.", "vecadd dot, 1000 elements, 1 rank: it crashed"]);
+    assert_has(&compare(&crashed, &launched, "").stdout, &["No regression: 2 mended."]);
+    assert_has(&compare(&[&launched[..], &crashed].concat(), &launched, "").stdout, &["No regression: 2 unchanged."]);
+    assert_has(&compare(&[crashed[0].clone(), plain("x", 1.0)], &[plain("x", 1.0)], "").stdout, &["1 missing"]);
+}
+
+#[test]
+fn a_new_launch_problem_or_an_unfinished_suite_is_a_regression() {
+    let with = |more: &[Value]| [more, &[plain("add", 1.0)]].concat();
+    let problem = |host| [json!({"record": "verdict", "severity": "problem", "topic": "far-gpu", "finding": host})];
+    assert_has(&compare(&with(&[]), &with(&problem("a")), "").stdout, &["doctor: a [far-gpu]", "1 regression"]);
+    compare(&with(&problem("a")), &with(&problem("b")), "").expect(0, "");
+    let (suite, end) = (json!({"record": "run", "suite": "s"}), json!({"record": "end"}));
+    compare(&with(&[]), &with(std::slice::from_ref(&suite)), "--allow-missing").expect(1, "");
+    compare(&with(&[]), &with(&[suite.clone(), suite, end]), "").expect(0, "new has 2 runs of the suite s");
+    compare(&[plain("dot", 1.0)], &with(&[]), "--allow-missing").expect(2, "nothing can be compared");
+}
+
+#[test]
 fn what_differs_in_the_environment_is_listed() {
     let old = [run(&[("a", 0)], json!({"mpi_library": "M 4", "modules": ["gcc", "cuda/12"]})), plain("add", 1.0)];
     let upgraded = json!({"driver": "CUDA 13", "mpi_library": "M 5", "modules": ["gcc", "cuda/13"]});
@@ -147,6 +170,24 @@ fn efficiency_is_for_each_device_and_sharing_is_kept_apart() {
     assert_has(&words(own), &["2 2 GPUs 1000 elements 80.0% (1.25 s) 50.0% (2.00 s)"]);
     assert_has(&words(shared), &["4 2 GPUs, shared 1000 elements 80.0% (2.50 s) -"]);
     assert_lacks(own, &["shared"]);
+}
+
+#[test]
+fn a_curve_follows_the_route_that_was_asked_for_and_the_best_method() {
+    let point = |gpus: usize, route: &str, nb: usize, seconds: f64| {
+        let ranks = (0..gpus).map(|gpu| ("a", gpu)).collect_vec();
+        [run(&ranks, json!({"config": {"route": route}})), result("add", seconds, json!({"ranks": gpus, "nb": nb}))]
+    };
+    let points = [
+        point(1, "auto", 8, 9.0),
+        point(1, "auto", 16, 4.0),
+        point(2, "auto", 8, 2.0),
+        point(2, "auto", 8, 3.0),
+        point(2, "auto", 16, 8.0),
+        point(2, "ipc", 8, 4.0),
+    ];
+    let summary = Folder::new().with("results", &lines(&points.concat())).text("report results");
+    assert_has(&summary.split_whitespace().join(" "), &["route auto route ipc", "80.0% (2.50 s) 50.0% (4.00 s)"]);
 }
 
 #[test]

@@ -149,6 +149,7 @@ fn a_mistake_in_a_suite_is_named_with_its_line() {
         ("%output = 'x'", "suite.toml:4: a suite has one result file"),
         ("%scaling = 'weak'", "a scaling study needs its size"),
         ("%kernel = 'sub'", "suite.toml:2: vecadd refuses its settings"),
+        ("[suite]\nrounds = 2", "suite.toml:2: this suite has no [[case]]"),
         ("%size = '101%'", "is not a share of the memory"),
         ("[suite]\nrounds = 1e9\n%", "at most 10000 launches"),
     ];
@@ -160,6 +161,10 @@ fn a_mistake_in_a_suite_is_named_with_its_line() {
     let folder = Folder::new().with("suite.toml", VECADD);
     folder.run(&format!("run {} --config suite.toml --output suite.toml", flags())).expect(2, "already uses");
     assert_eq!(folder.read("suite.toml"), VECADD);
+    folder.run(&format!("run {} --config suite.toml --html no/page.html", flags())).expect(2, "no such folder");
+    folder.run("run --config smok").expect(2, "did you mean the built-in `smoke`?");
+    let folder = folder.with("idle.toml", &format!("{VECADD}when = 'gpu'"));
+    folder.run(&format!("run {} -G 0 --config idle.toml", flags())).expect(2, "no case of the suite idle can run here");
 }
 
 #[test]
@@ -177,7 +182,8 @@ fn the_built_in_suites_suit_a_cluster_and_smoke_passes_here() {
         );
         assert_lacks(&script, &["srun"]);
     }
-    let folder = folder.with("once.toml", &include_str!("../../../configs/runs/smoke.toml").replace("rounds = 5", ""));
+    let folder = folder.with("once.toml", "[machine]\nextends = 'smoke'\n[suite]\nrounds = 1");
+    assert_has(&folder.text("script --machine lumi -A p --config once.toml"), &["#SBATCH", "--machine lumi"]);
     assert_has(&folder.text(&format!("run {} --config once.toml", flags())), &[" cases passed.", "dense-tester gesv"]);
     assert!(folder.runs()[0].join("report.html").is_file());
 }

@@ -36,14 +36,8 @@ impl Links<Gpu> for (&Job<'_, Gpu>, &RouteSurvey) {
         if options.forced.is_some() || job.comm().is_in_process() || job.comm().size() == 1 {
             return Ok(Vec::new());
         }
-        // Within a node GPU-aware MPI uses IPC too, and may abort where that is blocked.
-        let is_safe = survey.gpu_aware.answer == Answer::Yes && survey.ipc.values().all(Result::is_ok);
-        let routes = job
-            .comm()
-            .all_reduce(is_safe, |a, b| a && b)?
-            .then_some(Route::GpuAware)
-            .into_iter()
-            .chain([Route::Staged]);
+        let is_safe = !survey.may_mpi_abort(job.comm())? && survey.gpu_aware.answer == Answer::Yes;
+        let routes = is_safe.then_some(Route::GpuAware).into_iter().chain([Route::Staged]);
         routes
             .map(|route| survey.router(job.comm(), &job.backend, RouteOptions { forced: Some(route), ..options }))
             .collect()

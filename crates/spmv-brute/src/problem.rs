@@ -206,8 +206,7 @@ impl<'a, B: VendorProducts<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> 
         // The first is a warm-up.
         let trace = || comm.barrier().and_then(|()| executor.trace(schedule));
         let ranks = comm.gather(trace().and_then(|_| trace())?)?.unwrap_or_default();
-        let unwritable = |error| Error::runtime(format!("cannot write {}: {error}", path.display()));
-        comm.on_lead(|| std::fs::write(path, trace_json(&ranks)).map_err(unwritable)).map(drop)
+        comm.on_lead(|| std::fs::write(path, trace_json(&ranks)).map_err(|why| Error::unwritable(path, why))).map(drop)
     }
 
     pub fn gflops(&self, timing: &Timing) -> f64 {

@@ -122,7 +122,7 @@ fn measure<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
         let payback = (timing.seconds > seconds).then(|| (extra_setup / (timing.seconds - seconds)).ceil());
         let verdict = match payback {
             None => String::new(),
-            Some(0.0) => ", with no longer a set-up".into(),
+            Some(0.0) => ", and takes no longer to set up".into(),
             Some(products) => format!(", which pays back the longer set-up in {products} products"),
         };
         job.say(format!("{:.2} times the speed of {name}{verdict}", timing.seconds / seconds))?;

@@ -27,7 +27,7 @@ pub fn write<S>(path: &Path, schedule: &Schedule, graph: &Graph<S>, about: &str)
         "# {}\n# `spmv-brute run --schedule FILE` replays it. @ gives a stream.\n{body}",
         about.replace(char::is_control, " ")
     );
-    std::fs::write(path, text).map_err(|error| Error::runtime(format!("cannot write {}: {error}", path.display())))
+    std::fs::write(path, text).map_err(|why| Error::unwritable(path, why))
 }
 
 /// The schedule's words, for [`Schedule::parse`].

@@ -25,7 +25,7 @@ impl Findings {
         Status::of(self.first_bad.is_none())
     }
 
-    pub fn bad_index(&self) -> Option<usize> {
+    pub(crate) fn bad_index(&self) -> Option<usize> {
         self.first_bad.as_ref().map(|(index, _)| *index)
     }
 

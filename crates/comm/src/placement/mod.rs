@@ -25,7 +25,7 @@ pub struct RankView {
 }
 
 /// The variables that hide GPUs from a process.
-pub const MASK_VARIABLES: [&str; 3] = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
+pub(crate) const MASK_VARIABLES: [&str; 3] = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
 
 impl RankView {
     /// The calling process's view, before it has looked for GPUs.

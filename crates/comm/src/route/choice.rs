@@ -84,6 +84,11 @@ impl RouteSurvey {
         Ok(Self { gpu_aware, ipc, ipc_on_streams, carrier: Some(carrier), node_peers })
     }
 
+    /// Called by every rank. GPU-aware MPI uses IPC too within a node, and may abort where that is blocked.
+    pub fn may_mpi_abort(&self, comm: &Comm) -> Result<bool> {
+        comm.all_reduce(self.ipc.values().any(Result::is_err), |a, b| a || b)
+    }
+
     /// Called by every rank. Tells the lead of the first pair of ranks on one node that cannot use `ipc`.
     pub fn blocked_ipc(&self, comm: &Comm) -> Result<Option<Verdict>> {
         let blocked = self.ipc.iter().find_map(|(peer, works)| Some((peer, works.as_ref().err()?)));

@@ -159,7 +159,7 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         let name = format!("trace-{}{}-{}-{now}.json", self.case.scalar, self.case.routine, self.case.sizes[1]);
         let written = File::create_new(&name).and_then(|mut file| file.write_all(json.as_bytes()));
-        written.map_err(|error| Error::runtime(format!("cannot write {name}: {error}")))?;
+        written.map_err(|why| Error::unwritable(&name, why))?;
         self.job.say(format!("% trace: {name}"))
     }
 

@@ -49,7 +49,7 @@ impl<T: Scalar> Operand<T> {
     }
 
     /// With zeros outside a part.
-    pub fn masked(&self, part: Part) -> Self {
+    pub(crate) fn masked(&self, part: Part) -> Self {
         Self { part: part.transposed_if(self.is_transposed), ..self.clone() }
     }
 

@@ -9,8 +9,8 @@ use clap::Args;
 pub use file::read_text;
 use include_dir::{Dir, include_dir};
 use itertools::Itertools;
-pub(crate) use merge::shapes;
-pub use merge::{COMMAND_LINE, Merged, Setting, Shape, bad_flags};
+pub use merge::{COMMAND_LINE, Merged, Setting, Shape};
+pub(crate) use merge::{bad_flags, shapes};
 use shakedown_backend::{Error, Result};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
@@ -35,6 +35,13 @@ pub struct Files {
     /// One of the machine's kinds of node
     #[arg(long, value_name = "NAME")]
     pub node_type: Option<String>,
+}
+
+impl Files {
+    /// Those that the flags name.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.config.as_deref().into_iter().chain(is_path(&self.machine).then_some(Path::new(&self.machine)))
+    }
 }
 
 /// One `key = value` line. The values are as a flag would be given them.
@@ -91,6 +98,10 @@ pub fn built_in_machines() -> impl Iterator<Item = &'static str> {
     BUILT_IN.files().map(|file| stem(file.path())).sorted()
 }
 
+fn built_in_run_files() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.get_dir("runs").into_iter().flat_map(Dir::files).map(|file| stem(file.path()))
+}
+
 /// Whether a machine is given as a file, and not as the name of a built-in one.
 pub fn is_path(machine: &str) -> bool {
     machine.contains('/') || machine.ends_with(".toml")
@@ -106,7 +117,8 @@ impl Config {
     pub fn load(files: &Files, program: Option<&str>) -> Result<Self> {
         let mut config = Self { files: Vec::new(), name: String::new(), node_type: None, conditions: Vec::new() };
         let extended = files.config.as_ref().map(|path| config.stack_file(path, program)).transpose()?;
-        match extended.filter(|_| config.files.len() > 1) {
+        // A run file may extend another, and leave the machine open.
+        match extended.filter(|_| config.files.len() > 1 && !config.name.is_empty()) {
             None => _ = config.stack(&files.machine, Path::new(""), program)?,
             Some(names) if files.machine == DEFAULT_MACHINE || names.contains(&files.machine) => {}
             Some(names) => {
@@ -129,7 +141,8 @@ impl Config {
             return self.stack_file(&folder.join(machine), program);
         }
         let name = machine.trim().to_lowercase();
-        let Some(file) = BUILT_IN.get_file(format!("{name}.toml")) else {
+        let run_file = || BUILT_IN.get_file(format!("runs/{name}.toml")).filter(|_| !self.files.is_empty());
+        let Some(file) = BUILT_IN.get_file(format!("{name}.toml")).or_else(run_file) else {
             return Err(Error::input(unknown("machine", machine, built_in_machines())));
         };
         let entries =
@@ -140,7 +153,13 @@ impl Config {
     fn stack_file(&mut self, path: &Path, program: Option<&str>) -> Result<Vec<String>> {
         let entries = match built_in_run_file(path) {
             Some(text) => file::parse(&format!("the built-in {}.toml", path.display()), text, program),
-            None => file::read(path, program),
+            None => match nearest(&path.to_string_lossy(), built_in_run_files()).filter(|_| !path.exists()) {
+                Some(meant) => Err(Error::input(format!(
+                    "cannot read {}: there is no such file; did you mean the built-in `{meant}`?",
+                    path.display()
+                ))),
+                None => file::read(path, program),
+            },
         };
         self.push(path, entries?, program)
     }

@@ -47,8 +47,7 @@ impl Analysis {
         let cuts = if bounds.len() > 2 { bounds.clone() } else { vec![0, timings.len() / FAST_END] };
         let class_of = |place: usize| cuts.partition_point(|&start| start <= place) - 1;
         let labelled = timings.iter().enumerate().map(|(place, (schedule, _))| (schedule.as_str(), class_of(place)));
-        let shuffled =
-            labelled.zip(0..).sorted_by_key(|(_, number)| random.bits(*number)).map(|(it, _)| it).collect_vec();
+        let shuffled = random.shuffled(labelled);
         let fitted = fitted.unwrap_or((shuffled.len() / 2).min(2000)).min(shuffled.len() - 1);
         let rules = Rules::fit(&shuffled[..fitted], &shuffled[fitted..]);
         // That is, if they halve the mistakes of saying that none is fast.

@@ -73,9 +73,8 @@ pub trait Witness {
 pub struct Trial {
     pub schedule: Schedule,
     pub verdict: Verdict,
-    /// The slowest rank's time in each sample, and this rank's in those that it has taken.
+    /// The slowest rank's time in each sample.
     pub samples: Vec<f64>,
-    pub own_samples: Vec<f64>,
 }
 
 impl Trial {
@@ -128,7 +127,7 @@ impl<'a, S: Stream> Search<'a, S> {
                 };
                 let all = space.list(MOST_FOR_BRUTE).ok_or_else(|| self.comm.common_error(too_many()))?;
                 // In a random order, so that a slow spell of the machine does not fall on one family of schedules.
-                for (schedule, _) in all.into_iter().zip(0..).sorted_by_key(|(_, number)| random.bits(*number)) {
+                for schedule in random.shuffled(all) {
                     if may_go_on(self, &field) {
                         field.push(self.enter(schedule)?);
                     }
@@ -200,12 +199,7 @@ impl<'a, S: Stream> Search<'a, S> {
             Some(sample) => sample.verdict.clone(),
             None => self.witness.check(&self.executor.prepare(&schedule)?)?,
         };
-        let trial = Trial {
-            schedule,
-            verdict,
-            samples: logged.iter().map(|sample| sample.seconds).collect(),
-            own_samples: Vec::new(),
-        };
+        let trial = Trial { schedule, verdict, samples: logged.iter().map(|sample| sample.seconds).collect() };
         let (number, _) = self.trials.insert_full(text, trial);
         self.sample_up_to(number, 1, SAMPLE_SECONDS).map(|()| number)
     }
@@ -213,10 +207,9 @@ impl<'a, S: Stream> Search<'a, S> {
     fn sample_up_to(&mut self, number: usize, samples: usize, seconds: f64) -> Result<()> {
         while self.trials[number].samples.len() < samples.min(if self.is_interrupted { 1 } else { usize::MAX }) {
             // One stall of the host would swamp the mean of so short a sample.
-            let (own, slowest) = self.time(number, seconds, median)?;
+            let (_, slowest) = self.time(number, seconds, median)?;
             let (text, trial) = self.trials.get_index_mut(number).expect("it has been entered");
             trial.samples.push(slowest);
-            trial.own_samples.push(own);
             self.witness.log(&Sample { schedule: text.clone(), seconds: slowest, verdict: trial.verdict.clone() })?;
         }
         Ok(())

@@ -18,13 +18,16 @@ pub fn differences(sides: [&Results; 2], pairs: &[Pair]) -> Vec<Difference> {
         let other: HashSet<_> = other.iter().collect();
         abridged(&own.iter().filter(|value| !other.contains(value)).collect_vec())
     };
-    // Only `doctor` asks about GPU-aware MPI, so a side without it has no answer.
-    let aspects = old.iter().zip(new.values());
-    let aspects =
-        aspects.filter(|((aspect, old), new)| **aspect != "GPU-aware MPI" || !(old.is_empty() || new.is_empty()));
+    // A side that says nothing of any other aspect has not looked.
+    const MAY_BE_NONE: [&str; 5] = ["GPU", "driver", "MPI", "modules", "variables"];
+    let have_run = sides.iter().all(|side| side.runs.iter().any(|run| !run.places.is_empty()));
+    let aspects = old.iter().zip(new.values()).filter(|((aspect, old), new)| {
+        !(old.is_empty() || new.is_empty()) || (have_run && MAY_BE_NONE.contains(aspect))
+    });
     let overall = aspects.map(|((aspect, old), new)| [aspect.to_string(), only(old, new), only(new, old)]);
 
-    let matched = pairs.iter().filter_map(|&[old, new]| Some([old?.latest(), new?.latest()])).collect_vec();
+    let matched = pairs.iter().filter(|pair| !pair.iter().flatten().any(|case| case.is_stand_in()));
+    let matched = matched.filter_map(|&[old, new]| Some([old?.latest(), new?.latest()])).collect_vec();
     let of_cases = matched.iter().flat_map(|&pair| methods(pair).into_iter().chain(placement(pair)));
     let of_cases = of_cases.filter(|[aspect, ..]| aspect != "backend").counts().into_iter().sorted();
     let of_cases =

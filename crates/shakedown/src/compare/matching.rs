@@ -1,6 +1,6 @@
 //! Finding each case's counterpart.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -26,7 +26,26 @@ pub fn pair_off<'a>(old: &'a [Case], new: &'a [Case]) -> Vec<Pair<'a>> {
         left.get(&case.problem_key).is_some_and(|left| left.iter().any(|other| std::ptr::eq(*other, *case)))
     });
     pairs.extend(missing.map(|case| [Some(case), None]));
+    [0, 1].into_iter().for_each(|side| spread_stand_ins(&mut pairs, side));
+    // A launch that has got further than before has lost nothing.
+    let launches: HashSet<_> = new.iter().filter_map(Case::launch).collect();
+    let has_run_again = |old: &Case| old.is_stand_in() && old.launch().is_some_and(|it| launches.contains(&it));
+    pairs.retain(|[old, new]| new.is_some() || !old.is_some_and(has_run_again));
     pairs
+}
+
+/// A launch that one side lacks the results of is the counterpart of each result that it gave on the other.
+fn spread_stand_ins(pairs: &mut Vec<Pair>, side: usize) {
+    let lone = pairs.iter().filter(|pair| pair[1 - side].is_none()).filter_map(|pair| pair[side]);
+    let stand_ins: HashMap<_, _> = lone.filter(|case| case.is_stand_in()).map(|case| (case.launch(), case)).collect();
+    let mut spread = HashSet::new();
+    for pair in pairs.iter_mut().filter(|pair| pair[side].is_none()) {
+        pair[side] = pair[1 - side].and_then(|case| stand_ins.get(&case.launch()).copied());
+        spread.extend(pair[side].map(std::ptr::from_ref));
+    }
+    pairs.retain(|pair| {
+        pair[1 - side].is_some() || !pair[side].is_some_and(|case| spread.contains(&(case as *const _)))
+    });
 }
 
 /// `None` unless one candidate is nearer than all others.

@@ -68,9 +68,8 @@ impl Doctor {
         if comm.is_in_process() {
             return all_pairs.iter().try_for_each(|pairs| pairs.sweep(job, &job.router, None, &self.sizes));
         }
-        let anywhere =
-            |works: bool| comm.all_reduce(survey.ipc.values().any(|ipc| ipc.is_ok() == works), |a, b| a || b);
-        let (uses_ipc, is_ipc_blocked) = (anywhere(true)?, anywhere(false)?);
+        let uses_ipc = comm.all_reduce(survey.ipc.values().any(Result::is_ok), |a, b| a || b)?;
+        let may_mpi_abort = survey.may_mpi_abort(comm)?;
         let plain_mpi = (survey.gpu_aware.answer == Answer::Yes).then_some(Reference::PlainMpi);
         // The route that is likeliest to crash goes last.
         let routes =
@@ -79,8 +78,7 @@ impl Doctor {
             routes.into_iter().filter(|(route, _)| options.forced.is_none_or(|forced| forced == *route))
         {
             for pairs in &all_pairs {
-                // Within a node GPU-aware MPI uses IPC too, and may abort where that is blocked.
-                let may_abort = pairs.within_node && is_ipc_blocked && options.forced.is_none();
+                let may_abort = pairs.within_node && may_mpi_abort && options.forced.is_none();
                 let reference = reference.filter(|&reference| !may_abort || reference != Reference::PlainMpi);
                 match route {
                     Route::Ipc if uses_ipc && pairs.within_node => {

@@ -85,6 +85,8 @@ fn with_suite(mut site: Site, request: &Request, defaults: Defaults, (_, argumen
 fn with_program(site: Site, request: &Request, defaults: Defaults, invocation: &Invocation) -> Result<Job> {
     if request.command.is_empty() && !site.config.cases().is_empty() {
         return with_suite(site, request, defaults, invocation);
+    } else if let Some(entry) = site.config.section("suite").next().filter(|_| request.command.is_empty()) {
+        return Err(entry.error("this suite has no [[case]]"));
     }
     let program = Program::find(&request.command, site.flags.bin.as_deref())?;
     if program.is_misspelt() {

@@ -17,8 +17,11 @@ const QUEUE: &str = "Queue";
 const SITE: &str = "Site options, usually set in a machine file";
 const ADDITIONS: &str = "Additions to the machine file";
 
+/// Of nodes, ranks, CPUs or GPUs.
+pub(super) const LARGEST_COUNT: usize = 1_000_000;
+
 pub(super) fn count(least: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(least..=1_000_000)
+    RangedU64ValueParser::new().range(least..=LARGEST_COUNT as u64)
 }
 
 fn assignment(text: &str) -> Result<String, &'static str> {

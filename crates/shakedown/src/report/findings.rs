@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use itertools::Itertools;
 use shakedown_report::{Status, counted};
 
-use crate::compare::{Change, Comparison};
+use crate::compare::{Change, Comparison, Row};
 use crate::results::{Case, Results, stragglers, text};
 
 /// Of each kind. The rest are only counted.
@@ -43,10 +43,8 @@ pub struct Findings {
     pub list: Vec<Finding>,
 }
 
-/// What `doctor` said of the launch, each thing once.
 pub fn of_launch(results: &Results) -> Vec<Finding> {
-    let verdicts = results.runs.iter().flat_map(|run| &run.verdicts);
-    let verdicts = verdicts.unique_by(|verdict| [&verdict["severity"], &verdict["finding"]]).map(|verdict| Finding {
+    let verdicts = results.verdicts().map(|verdict| Finding {
         severity: if verdict["severity"] == "problem" { Severity::Problem } else { Severity::Note },
         sentence: format!("{} [{}]", text(&verdict["finding"]), text(&verdict["topic"])),
         remedy: verdict["remedy"].as_str().filter(|_| verdict["severity"] == "problem").map(String::from),
@@ -76,13 +74,7 @@ impl Findings {
             .iter()
             .flat_map(|it| &it.rows)
             .filter(|row| row.is_regression && row.change != Change::NewlyFails);
-        let regressions = regressions.map(|row| match &row.cells {
-            [.., ratio, _, case] if row.change == Change::Slower => {
-                format!("{case} takes {ratio} times as long as it did")
-            }
-            [.., case] => format!("missing since the baseline: {case}"),
-        });
-        let (regressions, launch) = (regressions.collect_vec(), of_launch(results));
+        let (regressions, launch) = (regressions.map(Row::sentence).collect_vec(), of_launch(results));
         let cut_short = results.unfinished_suites();
 
         let troubles = [

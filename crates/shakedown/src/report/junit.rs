@@ -35,8 +35,7 @@ pub fn render(Digest { results, cases, comparison, .. }: &Digest) -> Result<Stri
         add("launch", &suite, (Status::Fail, suite.clone()), None);
     }
     for row in comparison.iter().flat_map(|comparison| &comparison.rows) {
-        let [change, old, new, _, _, case] = &row.cells;
-        add("compare", case, (Status::of(!row.is_regression), format!("{change}: from {old} to {new}")), None);
+        add("compare", &row.label, (Status::of(!row.is_regression), row.sentence()), None);
     }
     Report::new("shakedown").add_test_suites(suites.into_values()).to_string().map_err(Error::runtime)
 }

@@ -6,7 +6,6 @@ mod junit;
 mod page;
 mod scaling;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -76,32 +75,28 @@ impl<'a> Digest<'a> {
 }
 
 fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    let unwritable = |error| format!("cannot write {}: {error}", path.display());
-    let mut file = std::fs::File::create(path).map_err(|error| Error::input(unwritable(error)))?;
-    file.write_all(bytes).map_err(|error| Error::runtime(unwritable(error)))
+    std::fs::write(path, bytes).map_err(|why| Error::unwritable(path, why))
 }
 
-/// Refuses an output that is an input or another output, or that would replace results, as a forgotten name does.
-pub fn check_outputs(inputs: &[PathBuf], outputs: &[(&str, &Path)]) -> Result<()> {
-    let identity = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let mut taken = inputs.iter().map(|path| identity(&file_in(path))).collect_vec();
-    for (flag, path) in outputs {
-        let are_results = *flag != "--output" && path.extension().is_some_and(|extension| extension == "jsonl");
-        if are_results || taken.contains(&identity(path)) {
-            let why = if are_results { "is named like a result file" } else { "this command already uses" };
-            return Err(Error::input(format!("{flag} would write to {}, which {why}", path.display())));
-        }
-        taken.push(identity(path));
-    }
-    Ok(())
+/// Also refuses a report that would replace results, as one does whose name was forgotten.
+pub fn check_outputs<'a>(
+    inputs: impl Iterator<Item = &'a Path>,
+    outputs: &[(&'a str, Option<&'a PathBuf>)],
+) -> Result<()> {
+    let outputs = outputs.iter().filter_map(|&(flag, path)| Some((flag, path?.as_path())));
+    shakedown_launcher::check_outputs(inputs, outputs.clone())?;
+    let mut reports = outputs.filter(|(flag, _)| *flag != "--output");
+    reports.find(|(_, path)| path.extension().is_some_and(|it| it == "jsonl")).map_or(Ok(()), |(flag, path)| {
+        Err(Error::input(format!("{flag} would write to {}, which is named like a result file", path.display())))
+    })
 }
 
 impl Report {
     /// The status is that of writing the report, whatever it says.
     pub fn run(self) -> Result<u8> {
-        let outputs = [("--html", &self.html), ("--csv", &self.csv), ("--junit", &self.junit)];
-        let outputs = outputs.into_iter().filter_map(|(flag, path)| Some((flag, path.as_deref()?))).collect_vec();
-        check_outputs(&self.files.iter().chain(&self.baseline).cloned().collect_vec(), &outputs)?;
+        let inputs = self.files.iter().chain(&self.baseline).map(|path| file_in(path)).collect_vec();
+        let outputs = [("--html", self.html.as_ref()), ("--csv", self.csv.as_ref()), ("--junit", self.junit.as_ref())];
+        check_outputs(inputs.iter().map(PathBuf::as_path), &outputs)?;
         let (results, baseline) =
             (Results::load(&self.files)?, self.baseline.map(|path| Results::load(&[path])).transpose()?);
         let digest = Digest::new(results, baseline.map(|baseline| (baseline, self.rules)))?;

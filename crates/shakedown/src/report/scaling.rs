@@ -2,12 +2,13 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use shakedown_report::{amount, duration};
+use shakedown_report::{amount, duration, median};
 
-use crate::results::{Case, Repeat, text};
+use crate::results::{Case, Repeat, positive, text};
 
-/// A program's own choice of route, which changes with the ranks.
-const DEFAULT_ROUTE: &str = "auto";
+fn asked_route<'a>(repeat: &Repeat<'a>) -> &'a str {
+    repeat.run.record["config"]["route"].as_str().unwrap_or("auto")
+}
 
 #[derive(Clone, Copy)]
 pub struct Point<'a> {
@@ -47,24 +48,35 @@ impl<'a> Study<'a> {
     }
 
     fn new(cases: Vec<&Case<'a>>) -> Option<Self> {
-        let point = |case: &Case<'a>| {
-            let (repeat, rate) = (case.latest(), case.figure("gflops").or(case.figure("gbytes_per_s"))?);
-            let (ranks, seconds) = (repeat.record["ranks"].as_u64()?, case.figure("seconds")?);
-            (repeat.run.devices > 0).then(|| Point {
-                ranks,
-                repeat,
-                seconds,
-                efficiency: rate / repeat.run.devices as f64,
-            })
+        // `auto` and the route that it chooses are one case, but two curves.
+        let by_route = |case: &Case<'a>| {
+            case.right()
+                .sorted_by_key(asked_route)
+                .chunk_by(asked_route)
+                .into_iter()
+                .filter_map(|(_, repeats)| Point::new(&repeats.collect_vec()))
+                .collect_vec()
         };
-        let points = cases.into_iter().filter_map(point).sorted_by_key(|point| point.ranks).collect_vec();
+        let points = cases.into_iter().flat_map(by_route).collect_vec();
+        // Where several methods were tried, such as tile sizes, the best counts.
+        let place = |point: &Point<'a>| {
+            (point.ranks, point.repeat.run.is_sharing, (point.ranks > 1).then(|| asked_route(&point.repeat)))
+        };
+        let best =
+            points.iter().copied().into_grouping_map_by(place).max_by(|_, a, b| a.efficiency.total_cmp(&b.efficiency));
+        let points = points
+            .iter()
+            .map(place)
+            .unique()
+            .map(|place| best[&place])
+            .sorted_by_key(|point| point.ranks)
+            .collect_vec();
         let first = *points.first()?;
         let points = points.into_iter().map(|point| Point { efficiency: point.efficiency / first.efficiency, ..point });
         let (alone, several): (Vec<_>, Vec<_>) = points.partition(|point| point.ranks == 1);
         let mut curves = IndexMap::new();
         for point in several {
-            let route = point.repeat.run.record["config"]["route"].as_str().unwrap_or(DEFAULT_ROUTE);
-            curves.entry(route.to_owned()).or_insert_with(|| alone.clone()).push(point);
+            curves.entry(asked_route(&point.repeat).to_owned()).or_insert_with(|| alone.clone()).push(point);
         }
         let record = first.repeat.record;
         let [scalar, backend] = ["type", "backend"].map(|name| text(&record[name]));
@@ -111,7 +123,17 @@ impl<'a> Study<'a> {
     }
 }
 
-impl Point<'_> {
+impl<'a> Point<'a> {
+    /// Its efficiency is only a speed so far.
+    fn new(repeats: &[Repeat<'a>]) -> Option<Self> {
+        let repeat = *repeats.last().filter(|repeat| repeat.run.devices > 0)?;
+        let number = |name: &str| positive(&repeat.record[name]);
+        let work = number("gflops").or(number("gbytes_per_s"))? * number("seconds")?;
+        let seconds = median(&repeats.iter().filter_map(|repeat| positive(&repeat.record["seconds"])).collect_vec());
+        let efficiency = work / seconds / repeat.run.devices as f64;
+        Some(Self { ranks: repeat.record["ranks"].as_u64()?, repeat, seconds, efficiency })
+    }
+
     fn work(&self) -> String {
         let number = |name: &str| self.repeat.record[name].as_f64();
         let elements = number("elements").or(number("m").zip(number("n")).map(|(m, n)| m * n));

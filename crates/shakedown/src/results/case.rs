@@ -139,6 +139,16 @@ impl<'a> Case<'a> {
         self.repeats[self.repeats.len() - 1]
     }
 
+    /// Whether it only stands in for the results that a suite's launch did not give.
+    pub fn is_stand_in(&self) -> bool {
+        !self.latest().record["case"].is_null()
+    }
+
+    /// The suite's launch that it came from, or stands in for.
+    pub fn launch(&self) -> Option<Cow<'a, str>> {
+        self.latest().record.text("launch").or(self.latest().record.text("case"))
+    }
+
     /// A failure counts, however often the case has also passed.
     pub fn worst(&self) -> Repeat<'a> {
         let order = [Status::Skipped, Status::Unchecked, Status::Pass, Status::Fail];

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 pub use case::{Case, Repeat};
+use itertools::Itertools;
 pub use noise::Estimate;
 use rayon::prelude::*;
 pub use record::Stored;
@@ -20,7 +21,7 @@ use shakedown_launcher::config::read_text;
 use shakedown_report::{check_format, counted};
 pub use stragglers::stragglers;
 
-use crate::tell;
+use crate::{printable, tell};
 
 pub const RESULTS_FILE: &str = "results.jsonl";
 const LARGEST_FILE: u64 = 1 << 31;
@@ -60,8 +61,15 @@ impl Results {
     /// They stay until the program ends, which is quicker than freeing them.
     pub fn load(paths: &[PathBuf]) -> Result<&'static Self> {
         let mut results = Self::default();
-        for path in paths.iter().map(|path| file_in(path)) {
+        for path in paths.iter().map(|path| file_in(path)).unique_by(|path| path.canonicalize().unwrap_or(path.clone()))
+        {
+            let first = results.runs.len();
             results.add(records_in(&path)?);
+            let suites = results.runs[first..].iter().filter_map(Run::suite).sorted().dedup_with_count();
+            for (count, name) in suites.filter(|(count, _)| *count > 1) {
+                let (file, name) = (path.display(), printable(name));
+                tell(format!("warning: {file} has {count} runs of the suite {name}, which count as repeats of one"));
+            }
         }
         Ok(Box::leak(Box::new(results)))
     }
@@ -91,10 +99,16 @@ impl Results {
         }
     }
 
-    /// A sentence for each.
+    /// A sentence for each whose last run was cut short.
     pub fn unfinished_suites(&self) -> Vec<String> {
-        let suites = self.runs.iter().filter(|run| !run.has_ended).filter_map(|run| run.record["suite"].as_str());
+        let last_runs = self.runs.iter().rev().unique_by(|run| run.suite());
+        let suites = last_runs.filter(|run| !run.has_ended).filter_map(Run::suite);
         suites.map(|name| format!("the suite {name} did not run to its end")).collect()
+    }
+
+    /// What `doctor` said of the launch, each thing once.
+    pub fn verdicts(&self) -> impl Iterator<Item = &Value> {
+        self.runs.iter().flat_map(|run| &run.verdicts).unique_by(|verdict| [&verdict["severity"], &verdict["finding"]])
     }
 
     pub fn repeats(&self) -> impl Iterator<Item = Repeat<'_>> {

@@ -21,9 +21,10 @@ impl Estimate {
             times.extend(items(&record["sample_seconds"]).iter().filter_map(positive).pad_using(1, |_| seconds));
         }
         let seconds = median(&medians);
-        // One interruption in five must not hide a change.
-        let kept = times.len() - times.len() / 5;
-        let (fastest, slowest) = times.into_iter().sorted_by(f64::total_cmp).take(kept).minmax().into_option()?;
+        // One interruption in five must not hide a change, nor one lucky sample in ten.
+        times.sort_by(f64::total_cmp);
+        let kept = &times[times.len() / 10..times.len() - times.len() / 5];
+        let (fastest, slowest) = (kept.first()?, kept.last()?);
         Some(Self { seconds, spread: slowest / fastest - 1.0 })
     }
 

@@ -22,8 +22,18 @@ pub struct Place {
 }
 
 /// Those of its settings that change how a case is computed.
-const METHOD: [&str; 8] =
-    ["blas", "format", "deterministic", "schedule", "strategy", "portable", "chunk-size", "split-size"];
+const METHOD: [&str; 10] = [
+    "blas",
+    "format",
+    "deterministic",
+    "schedule",
+    "strategy",
+    "portable",
+    "chunk-size",
+    "split-size",
+    "seed",
+    "gpu-map",
+];
 
 pub struct Run {
     /// Null where a file has lost it.
@@ -77,6 +87,11 @@ impl Run {
             gpu_aware_mpi,
             schedule_seconds,
         }
+    }
+
+    /// The name of the suite, if this is a suite's own run.
+    pub fn suite(&self) -> Option<&str> {
+        self.record["suite"].as_str()
     }
 
     /// Such as `2 GPUs` or `8 cores`.

@@ -44,7 +44,7 @@ pub struct Generator {
 }
 
 impl Generator {
-    pub const FORMS: &str = "band:ROWS[:HALF_WIDTH], stencil7:SIDE, stencil27:SIDE or rmat:SCALE";
+    pub(crate) const FORMS: &str = "band:ROWS[:HALF_WIDTH], stencil7:SIDE, stencil27:SIDE or rmat:SCALE";
     const CHANGES: [&str; 3] = ["blocks", "stray", "permuted"];
 
     /// `None` if the text does not start with a generator's name.

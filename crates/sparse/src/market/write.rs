@@ -27,6 +27,5 @@ pub fn write_array<T: Scalar>(comm: &Comm, path: &Path, columns: usize, part: &[
         }
         file.flush()
     };
-    comm.on_lead(|| write().map_err(|error| Error::runtime(format!("cannot write {}: {error}", path.display()))))
-        .map(drop)
+    comm.on_lead(|| write().map_err(|why| Error::unwritable(path, why))).map(drop)
 }

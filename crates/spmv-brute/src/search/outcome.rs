@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use shakedown_backend::{Result, Scalar, max_or_nan};
-use shakedown_report::{Record, Status, Timing, aligned, duration, median};
+use shakedown_report::{Record, Status, Timing, aligned, duration};
 use shakedown_schedule::analysis::Analysis;
 use shakedown_schedule::{Finalist, Graph, Search};
 use shakedown_sparse::formats::SparseKernels;
@@ -131,14 +131,10 @@ impl<S: shakedown_backend::Stream> Outcome<'_, S> {
         problem: &Problem<B, T>,
     ) -> Result<()> {
         let (job, trials) = (problem.job, &self.search.trials);
-        let medians = job
-            .comm()
-            .gather(trials.values().map(|trial| median(&trial.own_samples)).collect_vec())?
-            .unwrap_or_default();
         let is_leader = |trial: usize| trial == self.winner().trial || self.search.leaders(self.field).contains(&trial);
         let leaders = self.contenders().filter(|it| is_leader(it.trial)).map(|it| (it.trial, it.timing.clone()));
-        let timing =
-            |trial: usize| Timing::new(trials[trial].samples.clone(), medians.iter().map(|rank| rank[trial]).collect());
+        // Each rank's time for each of thousands of schedules would swamp the file of a large job.
+        let timing = |trial: usize| Timing::new(trials[trial].samples.clone(), Vec::new());
         let rest = self.field.iter().filter(|&&trial| !is_leader(trial)).map(|&trial| (trial, timing(trial)));
         for (place, (trial, timing)) in
             (1..).zip(leaders.chain(rest.sorted_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds))))

@@ -9,51 +9,18 @@ use shakedown_launcher::config::{Config, Entry, PROGRAMS, Shape, unknown};
 use shakedown_launcher::values;
 
 use super::sizes;
+use super::variant::{Flag, Scaling, Variant};
+use crate::job::flags::LARGEST_COUNT;
 
 const SUITE_KEYS: [&str; 4] = ["name", "description", "rounds", "time-limit"];
 const CASE_KEYS: [&str; 7] = ["program", "name", "ranks", "least-ranks", "scaling", "when", "time-limit"];
 const MOST_LAUNCHES: usize = 10_000;
 
-pub type Shapes = BTreeMap<String, Shape>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scaling {
-    Strong,
-    Weak,
-}
-
-impl Scaling {
-    pub fn name(self) -> &'static str {
-        ["strong", "weak"][self as usize]
-    }
-}
+type Shapes = BTreeMap<String, Shape>;
 
 pub struct Suite {
     pub rounds: usize,
     pub variants: Vec<Variant>,
-}
-
-#[derive(Clone)]
-pub struct Flag {
-    pub key: String,
-    pub shape: Shape,
-    pub values: Vec<String>,
-    is_swept: bool,
-}
-
-/// One point of a case's sweep.
-#[derive(Clone)]
-pub struct Variant {
-    /// Where its case starts.
-    pub place: String,
-    pub program: String,
-    name: Option<String>,
-    pub ranks: usize,
-    pub flags: Vec<Flag>,
-    pub scaling: Option<Scaling>,
-    /// `None` if it is for any backend.
-    pub is_for_gpus: Option<bool>,
-    pub time_limit: Duration,
 }
 
 fn parse<T, E: ToString>(entry: Option<&Entry>, parser: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>> {
@@ -86,13 +53,15 @@ fn rank_counts(entry: Option<&Entry>, all: usize) -> Result<Vec<usize>> {
     let counts = |word: &str| match word.trim() {
         "all" => Ok(vec![all]),
         "doubling" => Ok((0..).map(|power| 1 << power).take_while(|&count| count < all).chain([all]).collect()),
-        number => values::positive(number)
-            .ok()
-            .filter(|&count| count <= 1_000_000)
-            .map(|count| vec![count])
-            .ok_or_else(|| {
-                entry.error(format!("`ranks` takes numbers from 1 to 1000000, \"all\" or \"doubling\", not `{number}`"))
-            }),
+        number => {
+            values::positive(number).ok().filter(|&count| count <= LARGEST_COUNT).map(|count| vec![count]).ok_or_else(
+                || {
+                    entry.error(format!(
+                        "`ranks` takes numbers from 1 to {LARGEST_COUNT}, \"all\" or \"doubling\", not `{number}`"
+                    ))
+                },
+            )
+        }
     };
     entry.values.iter().flat_map(|value| value.split(',')).map(counts).flatten_ok().collect()
 }
@@ -122,7 +91,7 @@ impl Suite {
                 place: entries[0].place.clone(),
                 program: program.into(),
                 name: own("name").map(Entry::value).transpose()?.map(String::from),
-                ranks: parse(own("least-ranks"), values::positive)?.unwrap_or(1).min(1_000_000),
+                ranks: parse(own("least-ranks"), values::positive)?.unwrap_or(1).min(LARGEST_COUNT),
                 flags: Vec::new(),
                 scaling: parse(
                     own("scaling"),
@@ -132,7 +101,7 @@ impl Suite {
                 time_limit: parse(own("time-limit"), time_limit)?.unwrap_or(limit),
             };
             let flags = entries.iter().filter(|entry| !CASE_KEYS.contains(&entry.key.as_str()));
-            let choices: Vec<_> = flags.map(|entry| case.choices(entry, &shapes[program])).try_collect()?;
+            let choices: Vec<_> = flags.map(|entry| choices(&case, entry, &shapes[program])).try_collect()?;
             let counts = rank_counts(own("ranks"), all_ranks)?.into_iter().map(|count| count.max(case.ranks));
             let counts = counts.sorted().dedup().collect_vec();
             let launches = choices.iter().map(Vec::len).fold(counts.len(), usize::saturating_mul);
@@ -155,72 +124,19 @@ impl Suite {
     }
 }
 
-impl Variant {
-    /// A list is swept, unless the program takes it whole.
-    fn choices(&self, entry: &Entry, shapes: &Shapes) -> Result<Vec<Flag>> {
-        let Entry { key, values, .. } = entry;
-        let shape = match shapes.get(key) {
-            _ if key == "output" => return Err(entry.error("a suite has one result file: give it as --output")),
-            Some(Shape::Switch) if values.iter().any(|value| value != "true" && value != "false") => {
-                return Err(entry.error(format!("`{key}` must be true or false")));
-            }
-            Some(&shape) => shape,
-            None => return Err(entry.error(unknown("key", key, shapes.keys().map(String::as_str).chain(CASE_KEYS)))),
-        };
-        let is_whole = shape == Shape::List && !(self.scaling.is_some() && sizes::is_size(key));
-        let lists = values.chunks(if is_whole { values.len() } else { 1 });
-        let is_swept = lists.len() > 1;
-        Ok(lists.map(|values| Flag { key: key.clone(), shape, values: values.into(), is_swept }).collect())
-    }
-
-    pub fn value(&self, key: &str) -> Option<&str> {
-        self.flags.iter().find(|flag| flag.key == key).map(|flag| flag.values[0].as_str())
-    }
-
-    pub fn depends_on_hardware(&self) -> bool {
-        let has_share = self.flags.iter().flat_map(|flag| &flag.values).any(|value| value.contains('%'));
-        has_share || self.is_for_gpus.is_some() || self.scaling.is_some()
-    }
-
-    /// The quickest launch that says where it runs.
-    pub fn scout(&self) -> Self {
-        let sizes = Flag { key: "sizes".into(), shape: Shape::List, values: vec!["8".into()], is_swept: false };
-        Self { program: "doctor".into(), ranks: 1, flags: vec![sizes], scaling: None, ..self.clone() }
-    }
-
-    pub fn sweeps(&self, key: &str) -> bool {
-        self.flags.iter().any(|flag| flag.key == key && flag.is_swept)
-    }
-
-    /// As it was typed, so that it is the same on any machine.
-    pub fn label(&self) -> String {
-        let words = self.flags.iter().map(|flag| match flag.shape {
-            Shape::Positional => flag.values.join(","),
-            _ => format!("{}={}", flag.key, flag.values.join(",")),
-        });
-        let name = self.name.iter().map(|name| format!("{name}:"));
-        let scaling = self.scaling.map(|scaling| format!("scaling={}", scaling.name()));
-        name.chain([self.program.clone()])
-            .chain(words)
-            .chain(scaling)
-            .chain([format!("ranks={}", self.ranks)])
-            .join(" ")
-    }
-
-    /// What the points of its scaling study have in common.
-    pub fn study(&self) -> String {
-        let is_telling = |flag: &&Flag| sizes::is_size(&flag.key) || (flag.is_swept && flag.key != "route");
-        let flags = self.flags.iter().filter(is_telling).map(|flag| format!("{} {}", flag.key, flag.values.join(",")));
-        self.name.iter().cloned().chain(flags).join(", ")
-    }
-}
-
-impl Flag {
-    pub fn words(&self, values: Vec<String>) -> impl Iterator<Item = String> {
-        values.into_iter().filter_map(|value| match self.shape {
-            Shape::Positional => Some(value),
-            Shape::Switch => (value == "true").then(|| format!("--{}", self.key)),
-            Shape::Single | Shape::List => Some(format!("--{}={value}", self.key)),
-        })
-    }
+/// A list is swept, unless the program takes it whole.
+fn choices(case: &Variant, entry: &Entry, shapes: &Shapes) -> Result<Vec<Flag>> {
+    let Entry { key, values, .. } = entry;
+    let shape = match shapes.get(key) {
+        _ if key == "output" => return Err(entry.error("a suite has one result file: give it as --output")),
+        Some(Shape::Switch) if values.iter().any(|value| value != "true" && value != "false") => {
+            return Err(entry.error(format!("`{key}` must be true or false")));
+        }
+        Some(&shape) => shape,
+        None => return Err(entry.error(unknown("key", key, shapes.keys().map(String::as_str).chain(CASE_KEYS)))),
+    };
+    let is_whole = shape == Shape::List && !(case.scaling.is_some() && sizes::is_size(key));
+    let lists = values.chunks(if is_whole { values.len() } else { 1 });
+    let is_swept = lists.len() > 1;
+    Ok(lists.map(|values| Flag { key: key.clone(), shape, values: values.into(), is_swept }).collect())
 }

@@ -4,18 +4,19 @@ mod cases;
 mod runner;
 mod sizes;
 mod step;
+mod trouble;
+mod variant;
 mod watch;
 
 use std::path::{Path, PathBuf};
 
-use cases::{Suite, Variant};
+use cases::Suite;
 use clap::Args;
-use itertools::Itertools;
 use runner::Runner;
 use shakedown_backend::{Error, Result};
-use shakedown_launcher::config::is_path;
 use shakedown_report::{ResultsFile, Status, counted};
 use step::Setting;
+use variant::Variant;
 
 use super::flags::Request;
 use super::program::Program;
@@ -83,9 +84,8 @@ impl Job {
                     (folder.join(RESULTS_FILE), html.or(Some(folder.join(PAGE_FILE))))
                 }
             };
-        let machine = Some(PathBuf::from(&request.files.machine)).filter(|_| is_path(&request.files.machine));
-        let outputs = [("--output", results.as_path())].into_iter().chain(page.as_deref().map(|page| ("--html", page)));
-        check_outputs(&request.files.config.iter().cloned().chain(machine).collect_vec(), &outputs.collect_vec())?;
+        let outputs = [("--output", Some(&results)), ("--html", page.as_ref())];
+        check_outputs(request.files.paths(), &outputs)?;
         Ok((results, page))
     }
 
@@ -154,6 +154,10 @@ impl Job {
             digest.write_page(&page)?;
             tell(format!("the report is {}", page.display()));
         }
-        Ok(runner.status)
+        let has_run = results.repeats().any(|repeat| repeat.status() != Status::Skipped);
+        match runner.status {
+            0 if !has_run => Err(Error::input(format!("no case of the suite {} can run here", self.name))),
+            status => Ok(status),
+        }
     }
 }

@@ -2,29 +2,25 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use itertools::Itertools;
 use serde_json::Value;
 use shakedown_backend::{Error, Result};
 use shakedown_comm::Route;
-use shakedown_launcher::{run_record, status_of};
+use shakedown_launcher::exit::{CHECK_FAILED, RUN_FAILED, status_of};
+use shakedown_launcher::run_record;
 use shakedown_report::{Record, ResultsFile, Status, duration, new_run_id};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
-use super::cases::Variant;
+use super::trouble::{Complaints, has_failed};
+use super::variant::{Scaling, Variant};
 use super::watch::{Ending, Line, watch};
 use crate::job::Job;
 use crate::job::script::Destination;
 use crate::results::{Repeat, Run, Stored};
 use crate::{print, printable};
-
-const CHECK_FAILED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-const RUN_FAILED: u8 = 3;
-/// Of a launch's standard error.
-const MOST_LINES: usize = 200;
 
 pub struct Runner {
     file: ResultsFile,
@@ -66,19 +62,22 @@ impl Runner {
     }
 
     fn write_own(&mut self, record: Record) -> Result<()> {
-        self.write(record.with("run_id", &self.id))
+        self.write(record.with("run_id", &self.id), None)
     }
 
-    fn write(&mut self, record: Record) -> Result<()> {
+    fn write(&mut self, record: Record, variant: Option<&Variant>) -> Result<()> {
         self.file.write(&record)?;
         let line = serde_json::to_string(&record).map_err(Error::runtime)?;
         let Some(record) = Stored::parse(line.leak()) else { return Ok(()) };
         if record["record"] == "result" {
             let (run, time) = (Run::new(Value::Null), record["seconds"].as_f64().map_or("-".into(), duration));
-            let (repeat, route) =
-                (Repeat { record: &record, run: &run }, record["route"].as_str().filter(|it| *it != "none"));
-            let label = printable(&repeat.label()) + &route.map_or(String::new(), |route| format!(", route {route}"));
-            self.say(&format!("{:8} {time:>9}  {label}\n", repeat.status()))?;
+            let repeat = Repeat { record: &record, run: &run };
+            let (label, route) = (repeat.label(), record.text("route").filter(|route| route != "none"));
+            let is_in_label =
+                |setting: &String| ["routine ", "matrix ", "mode "].iter().any(|key| setting.starts_with(key));
+            let swept = variant.into_iter().flat_map(Variant::swept).filter(|setting| !is_in_label(setting));
+            let label = [label].into_iter().chain(swept).chain(route.map(|it| format!("route {it}"))).join(", ");
+            self.say(&format!("{:8} {time:>9}  {}\n", repeat.status(), printable(&label)))?;
         }
         self.records.push(record);
         Ok(())
@@ -108,63 +107,47 @@ impl Runner {
         Ok(found)
     }
 
+    /// Passes on a launch's record, and says of a result where it belongs in the suite.
+    fn relay(&mut self, record: Value, variant: &Variant) -> Result<()> {
+        let is_result = record["record"] == "result";
+        let mut record = Record::default().with_fields(record);
+        if is_result {
+            let study = |kind: Scaling| Record::default().with("scaling", kind.name()).with("study", variant.study());
+            record = record.with("launch", variant.label()).with_fields(variant.scaling.map(study));
+        }
+        self.write(record, Some(variant))
+    }
+
     /// Returns whether it ran to its end, and so is worth running again.
     pub fn launch(&mut self, job: &Job, variant: &Variant) -> Result<bool> {
-        let (mut complaints, first, is_interrupted) = (Vec::new(), self.records.len(), self.is_interrupted.clone());
-        let ending =
-            watch(&mut job.bash(&job.script(Destination::Here)?), variant.time_limit, &is_interrupted, |line| {
-                let (Line::Output(text) | Line::Error(text)) = &line;
-                match serde_json::from_str::<Value>(text) {
-                    Ok(record) if matches!(line, Line::Output(_)) && record["record"].is_string() => {
-                        let study = variant.scaling.filter(|_| record["record"] == "result");
-                        let study =
-                            study.map(|it| Record::default().with("scaling", it.name()).with("study", variant.study()));
-                        return self.write(Record::default().with_fields(record).with_fields(study));
-                    }
-                    _ if complaints.len() < MOST_LINES => complaints.push(text.clone()),
-                    _ => {}
+        let (mut complaints, first) = (Complaints::default(), self.records.len());
+        let (mut command, is_interrupted) = (job.bash(&job.script(Destination::Here)?), self.is_interrupted.clone());
+        let ending = watch(&mut command, variant.time_limit, &is_interrupted, |line| {
+            let (Line::Output(text) | Line::Error(text)) = &line;
+            match serde_json::from_str::<Value>(text) {
+                Ok(record) if matches!(line, Line::Output(_)) && record["record"].is_string() => {
+                    self.relay(record, variant)?
                 }
-                Ok(())
-            })?;
-        let records = &self.records[first..];
-        let has_failed = records.iter().any(|record| record["status"] == "fail" || record["severity"] == "problem");
-        let said = complaints.iter().find_map(|line| Some(line.split_once(": error: ")?.1.to_owned()));
+                _ => complaints.add(text),
+            }
+            Ok(())
+        })?;
+        let (records, limit) = (&self.records[first..], humantime::format_duration(variant.time_limit));
         let trouble = match ending {
             Ending::Interrupted => return Ok(false),
-            Ending::OutOfTime => Some((
-                RUN_FAILED,
-                format!("it was stopped at its time limit of {}", humantime::format_duration(variant.time_limit)),
-            )),
-            Ending::Exited(exit) => match (exit.code(), said) {
-                (Some(0), _) if !records.is_empty() => None,
-                (Some(1), None) if has_failed => None,
-                (_, Some(why)) if variant.sweeps("route") && why.contains(Route::UNAVAILABLE) => {
-                    return self.account_for(variant, Status::Skipped, &why).map(|()| false);
-                }
-                (code, Some(why)) => Some((if code == Some(BAD_INPUT.into()) { BAD_INPUT } else { RUN_FAILED }, why)),
-                (Some(code), None) => {
-                    let telling = complaints
-                        .iter()
-                        .find(|line| line.contains("signal"))
-                        .or(complaints.iter().rfind(|line| line.contains(char::is_alphabetic)));
-                    Some((
-                        RUN_FAILED,
-                        format!(
-                            "it ended with status {code}{}",
-                            telling.map_or(String::new(), |line| format!(": {line}"))
-                        ),
-                    ))
-                }
-                (None, None) => {
-                    Some((RUN_FAILED, format!("it was killed by signal {}", exit.signal().unwrap_or_default())))
-                }
-            },
+            Ending::OutOfTime => Some((RUN_FAILED, format!("it was stopped at its time limit of {limit}"))),
+            Ending::Exited(exit) => complaints.trouble(exit, records),
         };
+        if let Some((_, why)) =
+            trouble.as_ref().filter(|it| variant.sweeps("route") && it.1.contains(Route::UNAVAILABLE))
+        {
+            return self.account_for(variant, Status::Skipped, why).map(|()| false);
+        }
+        self.status = self.status.max(if has_failed(records) { CHECK_FAILED } else { 0 });
         // Every launch would give the same warnings.
-        for line in complaints.into_iter().filter(|line| trouble.is_some() || self.warnings.insert(line.clone())) {
+        for line in complaints.0.into_iter().filter(|line| trouble.is_some() || self.warnings.insert(line.clone())) {
             let _ = writeln!(std::io::stderr(), "{line}");
         }
-        self.status = self.status.max(if has_failed { CHECK_FAILED } else { 0 });
         let Some((status, reason)) = trouble else { return Ok(true) };
         self.status = self.status.max(status);
         self.account_for(variant, Status::Fail, &reason).map(|()| false)

@@ -9,8 +9,8 @@ use shakedown_comm::placement::Topic;
 use shakedown_launcher::BackendChoice;
 use shakedown_report::counted;
 
-use super::cases::{Scaling, Variant};
 use super::sizes;
+use super::variant::{Scaling, Variant};
 use crate::job::Job;
 use crate::job::layout::{Defaults, Layout};
 use crate::job::program::Program;

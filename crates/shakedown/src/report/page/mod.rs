@@ -15,7 +15,7 @@ use super::Digest;
 use super::findings::Severity;
 use super::scaling::{Study, Table};
 use crate::abridged;
-use crate::compare::{Change, Comparison};
+use crate::compare::{Change, Comparison, Row};
 use crate::results::environment;
 
 /// A page stays readable, and quick to open, however many results there are.
@@ -23,11 +23,12 @@ const MOST_ROWS: usize = 300;
 const MOST_CHARTS: usize = 24;
 
 /// The first row is the headings.
-fn table<Row: AsRef<[String]>>(rows: &[Row]) -> Markup {
+fn table(rows: &[impl AsRef<[String]>]) -> Markup {
+    const LONGEST_UNBROKEN: usize = 24;
     html! {
         div.scrolls { table {
             thead { tr { @for heading in rows[0].as_ref() { th { (heading) } } } }
-            tbody { @for row in rows[1..].iter().take(MOST_ROWS) { tr { @for cell in row.as_ref() { td { (cell) } } } } }
+            tbody { @for row in rows[1..].iter().take(MOST_ROWS) { tr { @for cell in row.as_ref() { td.unbroken[cell.len() <= LONGEST_UNBROKEN] { (cell) } } } } }
         } }
         (left_out(rows.len() - 1, MOST_ROWS))
     }
@@ -55,7 +56,7 @@ fn verdicts(digest: &Digest) -> Markup {
 fn changes(comparison: &Comparison) -> Markup {
     let rows = |is_quiet: bool| {
         let rows = comparison.rows.iter().filter(|row| (row.change >= Change::New) == is_quiet);
-        [Comparison::HEADINGS.map(String::from)].into_iter().chain(rows.map(|row| row.cells.clone())).collect_vec()
+        [Row::HEADINGS.map(String::from)].into_iter().chain(rows.map(Row::cells)).collect_vec()
     };
     let (flagged, quiet) = (rows(false), rows(true));
     let differences =

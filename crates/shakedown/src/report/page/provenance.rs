@@ -25,7 +25,7 @@ fn start(run: &Run) -> Option<String> {
 }
 
 pub fn when_and_where(results: &Results, hosts: &[String]) -> String {
-    let suites = results.runs.iter().filter_map(|run| run.record["suite"].as_str()).unique().collect_vec();
+    let suites = results.runs.iter().filter_map(Run::suite).unique().collect_vec();
     let parts = [
         ("Suite", abridged(&suites)),
         ("On", abridged(hosts)),
