@@ -21,6 +21,8 @@ pub struct Patience {
     pub spin: Duration,
     /// How long to go on before napping between polls.
     pub eager: Duration,
+    /// The waiters for each core. Their naps are that much longer, or waking them would take up the cores.
+    pub crowd: u32,
 }
 
 impl Default for Patience {
@@ -31,7 +33,7 @@ impl Default for Patience {
 
 impl Patience {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, spin: Duration::from_micros(20), eager: Duration::from_millis(500) }
+        Self { limit, spin: Duration::from_micros(20), eager: Duration::from_millis(500), crowd: 1 }
     }
 
     /// For work on a GPU, which needs no core, and is often done before a yield would return.
@@ -53,7 +55,7 @@ impl Patience {
                 let seconds = self.limit.as_secs_f64();
                 return Err(Error::runtime(format!("gave up after {seconds} s (--timeout) waiting for {}", awaited())));
             } else if waited > self.eager {
-                thread::park_timeout((waited / 100).min(LONGEST_NAP));
+                thread::park_timeout((waited / 100).min(LONGEST_NAP) * self.crowd);
             } else if waited > self.spin {
                 // The awaited work may need this very core.
                 thread::yield_now();

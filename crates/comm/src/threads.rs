@@ -7,7 +7,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use shakedown_backend::{Buffer, Error, Result};
+use shakedown_backend::{Buffer, Error, Result, host};
 
 use crate::comm::Direction;
 use crate::transport::{Request, Tag, Transport, wrong_length};
@@ -17,6 +17,7 @@ use crate::{Comm, CommOptions};
 pub fn run<R: Send>(ranks: usize, mut options: CommOptions, work: impl Fn(Comm) -> R + Sync) -> Vec<R> {
     // A rank is woken when its message completes, so it need not keep a core busy.
     options.patience.eager = Duration::from_micros(50);
+    options.patience.crowd = (ranks / host::cores().len()).max(1) as u32;
     let desks: Arc<[Desk]> = (0..ranks).map(|_| Desk::default()).collect();
     thread::scope(|scope| {
         let start = |rank| {

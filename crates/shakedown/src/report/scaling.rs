@@ -40,11 +40,14 @@ pub struct Table {
 impl<'a> Study<'a> {
     /// One problem that was run on several numbers of ranks is a strong study, even if no suite says so.
     pub fn all(cases: &[Case<'a>]) -> Vec<Self> {
+        if cases.iter().map(|case| case.latest().record.text("ranks")).all_equal() {
+            return Vec::new();
+        }
         let mut studies = IndexMap::<_, Vec<_>>::new();
         for case in cases.iter().filter(|case| case.latest().record["app"] != "doctor") {
             studies.entry(case.latest().study_key()).or_default().push(case);
         }
-        studies.into_values().filter_map(Self::new).collect()
+        studies.into_values().filter(|cases| cases.len() > 1).filter_map(Self::new).collect()
     }
 
     fn new(cases: Vec<&Case<'a>>) -> Option<Self> {

@@ -86,7 +86,7 @@ impl<'a> Repeat<'a> {
     }
 
     pub fn status(self) -> Status {
-        serde::Deserialize::deserialize(&self.record["status"]).unwrap_or(Status::Fail)
+        self.record.status
     }
 
     /// Such as `dense-tester posv`.
@@ -205,15 +205,15 @@ impl Results {
                 repeats,
             })
             .collect();
-        for namesakes in cases.iter_mut().into_group_map_by(|case| case.label.clone()).into_values() {
-            tell_apart(namesakes);
-        }
+        let mut by_label = cases.iter_mut().collect_vec();
+        by_label.par_sort_by(|a, b| a.label.cmp(&b.label));
+        by_label.chunk_by_mut(|a, b| a.label == b.label).for_each(tell_apart);
         cases
     }
 }
 
 /// Adds the fields in which they differ to their labels.
-fn tell_apart(mut namesakes: Vec<&mut Case>) {
+fn tell_apart(namesakes: &mut [&mut Case]) {
     if namesakes.len() == 1 {
         return;
     }

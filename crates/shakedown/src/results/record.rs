@@ -9,9 +9,14 @@ use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use shakedown_report::Status;
 
 /// A field that it lacks is null.
-pub struct Stored(Vec<Field>);
+pub struct Stored {
+    fields: Box<[Field]>,
+    /// A result fails if it says nothing known.
+    pub status: Status,
+}
 
 struct Field {
     name: &'static str,
@@ -33,7 +38,9 @@ impl Visitor<'static> for Fields {
         while let Some((name, json)) = map.next_entry::<_, &RawValue>()? {
             fields.push(Field { name, json: json.get(), value: OnceLock::new() });
         }
-        Ok(Stored(fields))
+        let status =
+            fields.iter().find(|field| field.name == "status").and_then(|it| serde_json::from_str(it.json).ok());
+        Ok(Stored { fields: fields.into(), status: status.unwrap_or(Status::Fail) })
     }
 }
 
@@ -46,11 +53,11 @@ impl Stored {
     }
 
     fn field(&self, name: &str) -> Option<&Field> {
-        self.0.iter().find(|field| field.name == name)
+        self.fields.iter().find(|field| field.name == name)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|field| field.name)
+        self.fields.iter().map(|field| field.name)
     }
 
     /// A field as [`super::text`] gives it, unless it is null. Most need no parsing.
@@ -64,7 +71,10 @@ impl Stored {
     }
 
     pub fn to_value(&self) -> Value {
-        self.0.iter().map(|field| (field.name, serde_json::from_str::<Value>(field.json).unwrap_or_default())).collect()
+        self.fields
+            .iter()
+            .map(|field| (field.name, serde_json::from_str::<Value>(field.json).unwrap_or_default()))
+            .collect()
     }
 }
 

@@ -43,7 +43,7 @@ fn in_repeat(Repeat { record, run }: Repeat) -> Vec<(String, f64)> {
 /// A sentence for each that is slow in every repeat of some case.
 pub fn stragglers(cases: &[Case]) -> Vec<String> {
     let mut culprits = IndexMap::<_, Vec<_>>::new();
-    for case in cases {
+    for case in cases.iter().filter(|case| case.latest().run.places.len() != 1) {
         let found = case.right().flat_map(in_repeat).into_group_map().into_iter();
         for (name, ratios) in
             found.filter(|(_, ratios)| ratios.len() == case.right().count()).sorted_by(|a, b| a.0.cmp(&b.0))
