@@ -68,12 +68,14 @@ fn side_by_side<T: Send>(cases: impl Iterator<Item = T>, test: impl Fn(T) + Send
 fn a_rank_that_is_killed_stopped_or_panics_at_any_time_ends_the_job() {
     let ways =
         [(Ranks::Threads(3), "panic"), (Ranks::Mpi(3), "panic"), (Ranks::Mpi(3), "kill"), (Ranks::Mpi(3), "stop")];
+    // Ranks that take turns on a card keep each other waiting while they start.
+    let patience = if on_gpu() { 10 } else { 2 };
     side_by_side(
         iproduct!(JOBS, &ways[..if WITH_MPI { 4 } else { 1 }]).enumerate(),
         |(number, (job, &(ranks, fault)))| {
             let (victim, mut sent, mut kept) = (number % 3, 1 + number as u64 % 4, Vec::new());
             loop {
-                let (folder, limit) = (Folder::new(), if fault == "stop" { 2 } else { 300 });
+                let (folder, limit) = (Folder::new(), if fault == "stop" { patience } else { 300 });
                 let mut command = command(&folder, ranks, &format!("{job} --timeout {limit} --output results.jsonl"));
                 let outcome = finish(&folder, command.env("SHAKEDOWN_FAULT", format!("{fault}:{victim}:{sent}")));
                 let statuses = statuses(&folder);

@@ -66,6 +66,9 @@ fn a_mistake_is_named_with_its_file_and_line() {
         ("[run]\nseed = [1, 2]", "run.toml:2: `seed` takes one value"),
         ("[vecadd]\nsize = 8\nelements = 2", "run.toml:3: `elements` conflicts with `size` at run.toml:2"),
         ("[vecadd]\nsize = 1GiB", "run.toml:2: "),
+        ("[vecadd]\nmode = \u{201c}local\u{201d}", "is U+201C, not ASCII"),
+        ("[vecadd]\nmode =\u{a0}'local'", "is U+00A0, not ASCII"),
+        ("[vecadd]\nmode\u{a0}= 'local'", "is U+00A0, not ASCII"),
         ("[run]\noutput = 'run.toml'", "--output would write to run.toml"),
     ];
     cases.into_iter().for_each(|(file, message)| dry_run(file, "").expect(2, message));

@@ -40,7 +40,11 @@ pub(super) fn parse(name: &str, text: &str, program: Option<&str>) -> Result<Vec
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let mut reader = Reader { name, text, line_ends, program, entries: Vec::new() };
     let document = DeTable::parse(text).map_err(|error| {
-        Error::input(error.message()).within(reader.place(error.span().map_or(0, |span| span.start)))
+        let span = error.span().unwrap_or_default();
+        // Text from a web page has spaces and quotes that look like the right ones.
+        let odd = text.get(span.start..).and_then(|rest| rest.chars().take(span.len() + 1).find(|it| !it.is_ascii()));
+        let hint = odd.map(|letter| format!("; `{letter}` is U+{:04X}, not ASCII", u32::from(letter)));
+        Error::input(error.message().to_owned() + &hint.unwrap_or_default()).within(reader.place(span.start))
     })?;
     reader.sections(document.get_ref(), None, None)?;
     Ok(reader.entries)

@@ -128,6 +128,9 @@ impl Config {
                 )));
             }
         }
+        if config.name.is_empty() {
+            config.name = stem(Path::new(&files.machine)).into();
+        }
         if let Some(entry) = config.section("machine").find(|entry| !MACHINE_KEYS.contains(&entry.key.as_str())) {
             return Err(entry.error(unknown("key", &entry.key, MACHINE_KEYS)));
         }
