@@ -37,7 +37,7 @@ struct SpmvBrute {
     command: Command,
     /// analyze: a search's log or results, or a file of Tenzing's
     file: Option<PathBuf>,
-    /// A Matrix Market file, or band:ROWS[:HALF_WIDTH], stencil7:SIDE, stencil27:SIDE or rmat:SCALE.
+    /// A Matrix Market file, or `band:ROWS[:HALF_WIDTH]`, `stencil7:SIDE`, `stencil27:SIDE` or `rmat:SCALE`.
     /// A generator may end in +blocks, +stray and +permuted
     #[arg(long, default_value = "band:150000")]
     matrix: PathBuf,

@@ -20,7 +20,7 @@ pub struct RankView {
     pub cores: Vec<usize>,
     pub numa_nodes: Vec<usize>,
     pub devices: Vec<DeviceInfo>,
-    /// Those of [`MASK_VARIABLES`] that are set.
+    /// The variables that hide GPUs, such as `CUDA_VISIBLE_DEVICES`, that are set.
     pub masks: BTreeMap<String, String>,
 }
 
