@@ -66,7 +66,8 @@ fn results_are_appended_in_the_format_of_the_contract() {
         .for_each(|_| VECADD.run(Ranks::Threads(2), &format!("--size 1MiB --output {}", path.display())).expect(0, ""));
     let records: Vec<serde_json::Value> =
         std::fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let [_, _, run, result] = &records[..] else { panic!("{records:?}") };
+    let [_, _, _, run, result, usage] = &records[..] else { panic!("{records:?}") };
+    assert_eq!(usage["record"], "usage");
     assert!(
         run["record"] == "run"
             && run["format"] == 1
