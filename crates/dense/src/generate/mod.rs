@@ -108,17 +108,21 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             let random = random.fork(label).uniform(-1.0, 1.0);
             let reflectors = self.matrix::<T>(a.grid, (order, spectrum.len()), a.rows.nb)?;
             self.load(&Input::Formula(Generator::new(random, order, false, None, [0.0, 1.0])), &reflectors)?;
-            self.random_unitary(&reflectors)
+            self.geqrf(&reflectors)
         };
-        let u_times_power = |power: f64, product: &Matrix<T>| {
-            product.fill(self.stream(), |i, j| T::from_real(if i == j { spectrum[i].powf(power) } else { 0.0 }))?;
-            self.q_times_diagonal(&unitary(a.rows.len, 1)?, product)
-        };
+        a.fill(self.stream(), |i, j| T::from_real(if i == j { spectrum[i] } else { 0.0 }))?;
+        let u = unitary(a.rows.len, 1)?;
+        self.unmqr(&u, false, a)?;
         if !is_hermitian {
-            return u_times_power(1.0, a).and_then(|()| self.unmqr(&unitary(a.cols.len, 2)?, false, &a.adjoint()));
+            drop(u);
+            return self.unmqr(&unitary(a.cols.len, 2)?, false, &a.adjoint());
         }
-        let root = self.matrix(a.grid, a.size(), a.rows.nb)?;
-        u_times_power(0.5, &root)?;
-        self.gemm(T::one(), &root, &root.adjoint(), T::zero(), a)
+        self.unmqr(&u, false, &a.adjoint())?;
+        drop(u);
+        // Rounding has left it not quite Hermitian.
+        let (copy, identity) = (self.matrix(a.grid, a.size(), a.rows.nb)?, self.matrix(a.grid, a.size(), a.rows.nb)?);
+        self.copy(a, &copy)?;
+        self.set(&identity, Part::All, [T::zero(), T::one()])?;
+        self.gemm(T::from_real(0.5), &copy.adjoint(), &identity, T::from_real(0.5), a)
     }
 }

@@ -2,8 +2,6 @@
 
 mod panel;
 
-use std::ops::Range;
-
 use shakedown_backend::{Backend, Diagonal, MatrixView, Result, Scalar, Uplo};
 
 use crate::lane::{Lane, Scratch};
@@ -35,20 +33,6 @@ impl<B: Backend<Stream: DenseKernels>> Lane<'_, B> {
 impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// Overwrites A with R, and with the reflectors below the diagonal.
     pub fn geqrf<T: Scalar>(&self, a: &Matrix<T>) -> Result<Qr<T>> {
-        self.factor_panels(a, |k| a.cols.from(k.end))
-    }
-
-    /// A random Q from a random matrix, by Stewart's method: a reflected panel would be no more random, so none is.
-    pub(crate) fn random_unitary<T: Scalar>(&self, random: &Matrix<T>) -> Result<Qr<T>> {
-        self.factor_panels(random, |_| random.cols.from(random.cols.len))
-    }
-
-    /// `reflected` gives the columns that a panel's reflector is applied to.
-    fn factor_panels<T: Scalar>(
-        &self,
-        a: &Matrix<T>,
-        reflected: impl Fn(&Range<usize>) -> Range<usize>,
-    ) -> Result<Qr<T>> {
         let (mut pipeline, lane, order) = (self.pipeline(a.cols), &self.urgent, a.rows.len.min(a.cols.len));
         let widest = a.cols.nb.min(order);
         let triangles = MatrixView::packed(&self.backend().alloc(widest * order)?, widest, order);
@@ -62,7 +46,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             }
             [&v, &t].into_iter().try_for_each(|factor| lane.broadcast(factor, &a.row_group(k.start)))?;
             // A(k:, j) = (I - VTᴴVᴴ) A(k:, j)
-            pipeline.update_rest(a.cols.nb, &k, reflected(&k), |lane, columns| {
+            pipeline.update_rest(a.cols.nb, &k, a.cols.from(k.end), |lane, columns| {
                 lane.reflect([&v, &t.adjoint()], &a.part(rows.clone(), columns), &a.column_group(k.start))
             })?;
             lane.assign(&t, &triangles.block(..k.len(), k))?;
@@ -71,22 +55,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     }
 
     /// C = QC, or QᴴC.
-    pub fn unmqr<T: Scalar>(&self, qr: &Qr<T>, is_adjoint: bool, c: &Matrix<T>) -> Result<()> {
-        self.apply_panels(qr, is_adjoint, c, |_| c.cols.all())
-    }
-
-    /// D = QD for a diagonal D, whose columns before a panel are still zero where it acts.
-    pub(crate) fn q_times_diagonal<T: Scalar>(&self, qr: &Qr<T>, d: &Matrix<T>) -> Result<()> {
-        self.apply_panels(qr, false, d, |k| d.cols.from(k.start))
-    }
-
-    fn apply_panels<T: Scalar>(
-        &self,
-        Qr { a, triangles }: &Qr<T>,
-        is_adjoint: bool,
-        c: &Matrix<T>,
-        reflected: impl Fn(&Range<usize>) -> Range<usize>,
-    ) -> Result<()> {
+    pub fn unmqr<T: Scalar>(&self, Qr { a, triangles }: &Qr<T>, is_adjoint: bool, c: &Matrix<T>) -> Result<()> {
         assert_eq!((a.rows.len, a.rows.nb), (c.rows.len, c.rows.nb), "unmqr sizes");
         let (mut pipeline, lane, mut panels) = (self.pipeline(a.cols), &self.urgent, a.panels());
         while let Some(k) = if is_adjoint { panels.next() } else { panels.next_back() } {
@@ -101,7 +70,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             lane.broadcast(&v.whole, &a.row_group(k.start))?;
             let v = lane.deal_onto(v, [a.grid, c.grid], Scratch::RowPanel(slot))?.whole;
             let t = triangles.block(..k.len(), k.clone()).adjoint_if(is_adjoint);
-            pipeline.update(|lane| lane.reflect([&v, &t], &c.part(rows, reflected(&k)), &c.column_group(k.start)))?;
+            pipeline.update(|lane| lane.reflect([&v, &t], &c.part(rows, c.cols.all()), &c.column_group(k.start)))?;
         }
         self.sync()
     }
