@@ -20,6 +20,11 @@ use shakedown_report::printable;
 /// Launches and checks jobs on GPU clusters.
 #[derive(Parser)]
 #[command(name = "shakedown", version = shakedown_launcher::version(), args_override_self = true)]
+#[command(after_help = "Examples:
+  shakedown run -n 2 -- doctor
+  shakedown run --config smoke --output before.jsonl
+  shakedown compare before.jsonl after.jsonl
+  shakedown submit --machine NAME --nodes 2 --account abc123 --config acceptance")]
 enum Command {
     /// Run under your own launch line: shows each rank's place, says what is wrong, and measures the routes
     #[command(disable_help_flag = true)]
