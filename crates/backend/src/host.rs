@@ -72,25 +72,32 @@ pub fn format_list(numbers: &[usize]) -> String {
     numbers.chunk_by(|a, b| a + 1 == *b).map(run).join(",")
 }
 
-/// The memory that this job can still take, within the limits of its control group and its address space.
+/// The memory that this job can still take, within the limit of its control group.
 pub fn free_bytes() -> Result<u64> {
     let mut system = sysinfo::System::new().map_err(Error::runtime)?;
     system.refresh_memory();
     let pid = sysinfo::Pid::from_u32(std::process::id());
-    let nothing = sysinfo::ProcessRefreshKind::nothing().without_tasks().with_memory();
+    let nothing = sysinfo::ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[pid]), false, nothing);
     // The page cache counts against a group's limit but gives way, so only resident memory is taken.
     let in_group = system.process(pid).and_then(|process| process.cgroup_limits());
     let in_group = in_group.map(|group| group.total_memory.saturating_sub(group.rss));
-    let mapped = system.process(pid).map_or(0, |process| process.virtual_memory());
-    let unmapped = getrlimit(Resource::As).current.map(|limit| limit.saturating_sub(mapped));
-    Ok(in_group.into_iter().chain(unmapped).fold(system.available_memory(), u64::min))
+    Ok(in_group.into_iter().fold(system.available_memory(), u64::min))
+}
+
+/// What `ulimit -v` leaves to this process, if it is set.
+pub fn unmapped_bytes() -> Option<u64> {
+    Some(getrlimit(Resource::As).current?.saturating_sub(status_bytes("VmSize:")?))
 }
 
 /// The most memory that this process has had resident.
 pub fn peak_bytes() -> Option<u64> {
+    status_bytes("VmHWM:")
+}
+
+fn status_bytes(field: &str) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
 /// A zeroed vector, on huge pages if it is large. Running out of memory is an error, not an abort.

@@ -9,11 +9,17 @@ pub struct Library(&'static libloading::Library);
 impl Library {
     /// Loads the first of `names` that the system finds. `remedy` tells the user what to do if there is none.
     pub fn open(names: impl IntoIterator<Item = String>, remedy: &str) -> Result<Self> {
-        let names: Vec<_> = names.into_iter().collect();
-        // SAFETY: these are the vendors' own libraries, whose initialisers have no preconditions.
-        let library = names.iter().find_map(|name| unsafe { libloading::Library::new(name) }.ok());
-        let library = library.ok_or_else(|| Error::runtime(format!("cannot load {}: {remedy}", names.join(" or "))))?;
-        Ok(Self(Box::leak(Box::new(library))))
+        let (names, mut reason) = (Vec::from_iter(names), None);
+        for name in &names {
+            // SAFETY: these are the vendors' own libraries, whose initialisers have no preconditions.
+            let said = match unsafe { libloading::Library::new(name) } {
+                Ok(library) => return Ok(Self(Box::leak(Box::new(library)))),
+                Err(error) => std::error::Error::source(&error).map(ToString::to_string),
+            };
+            // A library that is there, but lacks another, needs a different remedy.
+            reason = reason.or(said.filter(|said| !said.starts_with(&format!("{name}: cannot open"))));
+        }
+        Err(Error::runtime(format!("cannot load {}: {}", names.join(" or "), reason.as_deref().unwrap_or(remedy))))
     }
 
     /// # Safety

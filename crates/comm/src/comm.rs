@@ -99,7 +99,7 @@ impl Comm {
         Patience { limit: patience.limit + self.0.extra_time.get(), ..patience }
     }
 
-    /// Runs `work` with more time for each wait, for a phase in which one rank is known to keep the others waiting.
+    /// Runs `work` with more time for each wait in a collective, for a phase in which one rank is known to keep the others waiting.
     pub fn allowing<R>(&self, extra_time: Duration, work: impl FnOnce() -> R) -> R {
         let before = self.0.extra_time.replace(extra_time);
         let outcome = work();

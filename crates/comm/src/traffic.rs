@@ -1,11 +1,10 @@
 //! Counting what a rank hands to MPI, or to its in-process stand-in.
 
-use serde::{Deserialize, Serialize};
 use shakedown_backend::jitter;
 
 use crate::Comm;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
     pub messages: u64,
     pub bytes: u64,

@@ -62,9 +62,12 @@ fn shortage<B: Backend>(job: &Job<B>, case: &Case) -> Result<Option<Error>> {
     }
 }
 
-/// Called by every rank: the reason to skip a case, with the largest of its shape that would fit.
+/// Called by every rank: the reason to skip a case, with the largest of its shape that would fit, unless a file sets its size.
 pub fn refusal<B: Backend>(job: &Job<B>, case: &Case) -> Result<Option<Error>> {
     let Some(error) = shortage(job, case)? else { return Ok(None) };
+    if case.sources[0].file().is_some() {
+        return Ok(Some(error));
+    }
     let dims = [(Parameter::M, 0), (Parameter::N, 1), (Parameter::K, 2)]
         .into_iter()
         .filter(|(size, _)| case.routine.has(*size));

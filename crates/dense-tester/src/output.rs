@@ -17,6 +17,8 @@ enum Value {
     Count(Option<usize>),
     Word(Option<String>),
     Error(Option<f64>),
+    /// Rounded for the table, and whole for the record.
+    Factor(String, String),
 }
 
 impl Value {
@@ -29,6 +31,7 @@ impl Value {
             Self::Count(count) => count.map(|count| count.to_string()),
             Self::Word(text) => text.clone(),
             Self::Error(error) => error.map(scientific),
+            Self::Factor(rounded, _) => Some(rounded.clone()),
         };
         text.unwrap_or("NA".into())
     }
@@ -81,6 +84,7 @@ impl Output {
                 Value::Count(count) => record.with(field, count),
                 Value::Word(word) => record.with(field, word),
                 Value::Error(error) => record.with(field, error),
+                Value::Factor(_, whole) => record.with(field, whole),
             };
         }
         for (operand, _) in case.operands() {
@@ -124,8 +128,8 @@ impl Output {
     fn parameter(&mut self, parameter: Parameter, case: &Case, setup: &Setup) -> Cell {
         let (count, on_gpu) = (|count| Value::Count(Some(count)), setup.backend != BackendKind::Cpu);
         let factor = |z: c64| match case.scalar.is_complex() && case.routine != Routine::Herk {
-            true => Value::word(format!("{z:.2}")),
-            false => Value::word(format!("{:.2}", z.re)),
+            true => Value::Factor(format!("{z:.2}"), z.to_string()),
+            false => Value::Factor(format!("{:.2}", z.re), z.re.to_string()),
         };
         match parameter {
             Parameter::Type => Cell("type", 0, "", Value::word(case.scalar)),

@@ -103,7 +103,7 @@ fn default_kind(routine: Routine) -> Kind {
 /// The routine that `--method-lu` turns another into.
 fn with_pivoting(routine: Routine, pivoting: Pivoting) -> Result<Routine> {
     match (routine, pivoting) {
-        _ if routine.family() != Family::Lu || routine.is_nopiv() == (pivoting == Pivoting::None) => Ok(routine),
+        _ if routine.is_nopiv() == (pivoting == Pivoting::None) => Ok(routine),
         (Routine::Getrf, _) => Ok(Routine::GetrfNopiv),
         (Routine::Gesv, _) => Ok(Routine::GesvNopiv),
         _ => Err(Error::input(format!("--method-lu conflicts with {routine}, whose pivoting is fixed"))),
@@ -255,7 +255,7 @@ fn settle_sizes(case: &mut Case) -> Result<()> {
             Some(kind) if kind.is_hermitian() && rows != cols => {
                 return Err(Error::input(format!("{kind} is square, but {case} needs a matrix of {rows} x {cols}")));
             }
-            Some(kind) if kind.missing_column(cols).is_some() => {
+            Some(kind) if kind.misses_its_zero_column(cols) => {
                 return Err(Error::input(format!("{kind} counts columns from 0, and {case} has only {cols}")));
             }
             _ => {}

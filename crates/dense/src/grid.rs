@@ -39,7 +39,7 @@ impl Grid {
     }
 
     /// This rank's row and column. A rank outside the grid owns nothing.
-    pub fn position(self) -> Option<(usize, usize)> {
+    pub(crate) fn position(self) -> Option<(usize, usize)> {
         let Self { p, q, order, rank } = self;
         (rank < p * q).then(|| if order == GridOrder::Column { (rank % p, rank / p) } else { (rank / q, rank % q) })
     }
@@ -85,16 +85,16 @@ impl Axis {
         index..self.len
     }
 
-    pub fn owner(self, index: usize) -> usize {
+    pub(crate) fn owner(self, index: usize) -> usize {
         index / self.nb % self.procs
     }
 
-    pub fn owns(self, index: usize) -> bool {
+    pub(crate) fn owns(self, index: usize) -> bool {
         self.me == Some(self.owner(index))
     }
 
     /// `range`, cut where tiles meet.
-    pub fn tiles(
+    pub(crate) fn tiles(
         self,
         range: Range<usize>,
     ) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator + Clone {
@@ -103,12 +103,12 @@ impl Axis {
     }
 
     /// Those of [`Self::tiles`] that this rank owns.
-    pub fn mine(self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> + Clone {
+    pub(crate) fn mine(self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> + Clone {
         self.tiles(range).filter(move |tile| self.owns(tile.start))
     }
 
     /// Where this rank stores its part of `range`.
-    pub fn local(self, range: Range<usize>) -> Range<usize> {
+    pub(crate) fn local(self, range: Range<usize>) -> Range<usize> {
         self.local_index(range.start)..self.local_index(range.end.max(range.start))
     }
 
@@ -122,6 +122,7 @@ impl Axis {
         whole_tiles * self.nb + if self.owns(index) { index % self.nb } else { 0 }
     }
 
+    /// The row or column of the whole matrix that this rank stores at `local`.
     pub fn global_index(self, local: usize) -> usize {
         (local / self.nb * self.procs + self.me.unwrap_or(0)) * self.nb + local % self.nb
     }

@@ -36,7 +36,7 @@ impl Grid {
 
 impl<T: Scalar> Matrix<T> {
     /// Its contents are unspecified.
-    pub fn new(backend: &impl Backend, grid: Grid, size: (usize, usize), nb: usize) -> Result<Self> {
+    pub(crate) fn new(backend: &impl Backend, grid: Grid, size: (usize, usize), nb: usize) -> Result<Self> {
         let (rows, cols) = grid.axes(size, nb);
         let stride = padded(rows.local_len());
         let buffer = backend.alloc(stride.saturating_mul(cols.local_len()))?;
@@ -93,7 +93,7 @@ impl<T: Scalar> Matrix<T> {
         Ok(())
     }
 
-    /// The local columns, in runs that are a few megabytes each.
+    /// The local columns, in runs that are 32 MiB each.
     pub(crate) fn strips(&self) -> impl Iterator<Item = Range<usize>> + use<T> {
         let nb = ((32 << 20) / (self.local.rows().max(1) * size_of::<T>())).max(1);
         Axis { nb, ..self.cols }.tiles(0..self.local.cols())

@@ -1,6 +1,5 @@
 //! A rank's copy of a few columns, and products of two such panels.
 
-use std::fmt::{self, Display};
 use std::ops::Range;
 
 use itertools::Itertools;
@@ -8,39 +7,7 @@ use shakedown_backend::{Backend, MatrixView, Result, Scalar};
 
 use crate::kernels::{Halves, Halving};
 use crate::lane::{Lane, Scratch};
-use crate::{Axis, DenseKernels};
-
-/// The arithmetic of a factorization's updates. The first two keep the matrix and the sums in single precision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    /// Factors are rounded to IEEE half precision.
-    Half,
-    /// Each factor is the sum of two halves, which gives nearly single precision in three products.
-    SplitHalf,
-    Single,
-    Double,
-}
-
-impl Precision {
-    pub(crate) fn of<T: Scalar>() -> Self {
-        if T::TYPE.is_double() { Self::Double } else { Self::Single }
-    }
-
-    /// The factors of an equilibrated matrix are seldom above 1. If they outgrow this, refinement stalls and steps up.
-    pub(crate) fn halving(self, is_first: bool) -> Halving {
-        Halving { is_split: self == Self::SplitHalf, is_first, largest: 16.0 }
-    }
-
-    pub(crate) fn has_halves(self) -> bool {
-        matches!(self, Self::Half | Self::SplitHalf)
-    }
-}
-
-impl Display for Precision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["fp16", "fp16x3", "fp32", "fp64"][*self as usize])
-    }
-}
+use crate::{Axis, DenseKernels, Precision};
 
 /// The rows in `range` that `axis` gives this rank.
 pub(crate) struct Panel<T> {

@@ -131,6 +131,8 @@ pub struct Common {
     /// On the CPU, the BLAS library to load in place of faer, such as libopenblas.so.0
     #[arg(long, value_name = "LIBRARY", help_heading = SITE)]
     pub(crate) blas: Option<String>,
+    #[arg(skip)]
+    pub(crate) config_paths: Vec<PathBuf>,
     /// Use only the GPU paths that AMD cards take
     #[arg(long, help_heading = SITE)]
     pub(crate) portable: bool,
@@ -169,7 +171,7 @@ impl Common {
 
     /// [`crate::check_outputs`] for a program's own files, together with the config files and `--output`.
     pub fn check_outputs(&self, inputs: &[Option<&PathBuf>], outputs: &[(&str, &PathBuf)]) -> Result<(), Error> {
-        let inputs = inputs.iter().flatten().map(|path| path.as_path()).chain(self.files.paths());
+        let inputs = inputs.iter().flatten().copied().chain(&self.config_paths).map(PathBuf::as_path);
         let outputs = self.output.iter().map(|path| ("--output", path)).chain(outputs.iter().copied());
         crate::check_outputs(inputs, outputs.map(|(flag, path)| (flag, path.as_path())))
     }

@@ -25,6 +25,8 @@ pub fn check_outputs<'a>(
             return Err(Error::input(format!("cannot write results to {name}: there is no such folder")));
         } else if flag != "--output" && path == "-" {
             return Err(Error::input(format!("{flag} needs the name of a file")));
+        } else if path != "-" && path.is_dir() {
+            return Err(Error::input(format!("{flag} needs a file, and {name} is a folder")));
         } else if taken.iter().any(|other| are_one_file([path, other])) {
             return Err(Error::input(format!("{flag} would write to {name}, which this run already uses")));
         }

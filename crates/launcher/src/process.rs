@@ -85,6 +85,9 @@ fn conclude<A: MiniApp>(comm: &Comm, work: impl FnOnce() -> Result<bool>) -> Res
 fn run_alone<A: MiniApp>(settings: &Settings<A>) -> Result<u8> {
     static REPORTING: Mutex<()> = Mutex::new(());
     let ranks = settings.ranks_alone(devices::look_for_gpus(settings.common.backend).map_or(0, |(_, gpus)| gpus.len()));
+    // The ranks share one pool.
+    let cores = shakedown_backend::host::cores().len();
+    start::start_thread_pool(settings.common.threads.map_or(cores, |each| (each * ranks).min(cores.max(each))));
     let statuses = threads::run(ranks, settings.common.comm_options(), |comm| {
         conclude::<A>(&comm, || start::run_rank(settings, &comm)).unwrap_or_else(|error| {
             if !comm.claim_failure_report() {

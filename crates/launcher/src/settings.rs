@@ -44,6 +44,7 @@ pub(crate) fn resolve<A: MiniApp>(arguments: &[OsString]) -> Result<Request<A>> 
         common.backend = backend;
         resolved.retain(|key, _| Some(key.as_str()) != overruled);
     }
+    common.config_paths = config.paths.clone();
     common.check_outputs(&[], &[])?;
     let plan = app.plan(&common)?;
     let command_line = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();

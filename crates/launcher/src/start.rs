@@ -2,7 +2,7 @@
 
 use shakedown_backend::cpu::Cpu;
 use shakedown_backend::gpu::{GpuOptions, Runtime};
-use shakedown_backend::{Backend, Error, Result, host};
+use shakedown_backend::{Backend, Error, Result};
 use shakedown_comm::{Comm, Route, RouteOptions, RouteSurvey, Router};
 use shakedown_report::ResultsFile;
 
@@ -20,7 +20,9 @@ pub(crate) fn run_rank<A: MiniApp>(settings: &Settings<A>, comm: &Comm) -> Resul
     })?;
     let (backend, seat, layout) = devices::take_seats(comm, common)?;
     let threads = common.threads.unwrap_or(seat.core_share);
-    start_thread_pool(comm, common.threads, threads);
+    if !comm.is_in_process() {
+        start_thread_pool(threads);
+    }
     let rank = Rank::new(A::NAME, comm, common, backend, seat, layout, results.flatten());
     comm.on_lead(|| rank.layout().map_or(Ok(()), |layout| introduce(settings, &rank, layout, threads)))?;
 
@@ -71,14 +73,8 @@ fn wind_up<B: Backend>(job: &Job<B>, outcome: Result<()>) -> Result<bool> {
     job.comm().all_reduce(!job.has_failed(), |a, b| a && b)
 }
 
-/// In-process ranks share one pool.
-fn start_thread_pool(comm: &Comm, asked: Option<usize>, each: usize) {
-    let cores = host::cores().len();
-    let total = match asked {
-        _ if !comm.is_in_process() => each,
-        Some(asked) => (asked * comm.size()).min(cores.max(asked)),
-        None => cores,
-    };
-    // Fails only if another rank of this process came first.
-    let _ = rayon::ThreadPoolBuilder::new().num_threads(total).build_global();
+/// Any parallel work before this, such as a message between in-process ranks, would start a pool of the default size.
+pub(crate) fn start_thread_pool(threads: usize) {
+    let started = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+    debug_assert!(started.is_ok(), "{started:?}");
 }

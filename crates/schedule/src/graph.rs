@@ -118,7 +118,7 @@ impl<'a, S> Graph<'a, S> {
 
     /// Adds several operations as one. Each comes after `after`, and other work may still go between them. What comes
     /// after the whole comes after the part that `build` returns.
-    pub fn compound(&mut self, after: &[Ops], build: impl FnOnce(&mut Self) -> Ops) -> Ops {
+    fn compound(&mut self, after: &[Ops], build: impl FnOnce(&mut Self) -> Ops) -> Ops {
         let outer = self.inherited;
         self.inherited = self.after(after);
         let last = build(self).0 | self.inherited;

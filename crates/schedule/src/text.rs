@@ -80,6 +80,9 @@ impl Schedule {
         let (mut steps, mut order) = (Vec::new(), Vec::new());
         for word in words(text) {
             let Word::Step(step, stream) = word else { continue };
+            if step.contains('@') {
+                return Err(format!("in {step}, a stream is a number from 0 to {}", MOST_STREAMS - 1));
+            }
             steps.push(if let Some(name) = argument(step, "record") {
                 let op = find(name)?;
                 let stream = order.iter().find(|(placed, _)| *placed == op).and_then(|(_, stream)| *stream);

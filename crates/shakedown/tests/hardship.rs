@@ -126,12 +126,18 @@ fn too_little_memory_is_a_clear_error() {
     // Some sites cap the address space, which a GPU's driver needs far more of.
     let capped =
         ["vecadd --mode local --size 1GiB", "spmv-brute run --matrix stencil27:250", "dense-tester --dim 20k posv"];
-    for job in capped.into_iter().filter(|_| !on_gpu()) {
+    let run_capped = |ranks, job| {
         let (folder, cap) = (Folder::new(), rustix::process::Rlimit { current: Some(2 << 30), maximum: Some(2 << 30) });
-        let mut command = command(&folder, Ranks::Default, job);
+        let mut command = command(&folder, ranks, job);
         // SAFETY: this makes one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(move || Ok(rustix::process::setrlimit(rustix::process::Resource::As, cap)?)) };
-        finish(&folder, &mut command).expect(3, "not enough memory");
+        finish(&folder, &mut command)
+    };
+    for job in capped.into_iter().filter(|_| !on_gpu()) {
+        run_capped(Ranks::Threads(2), job).expect(3, "not enough memory");
+    }
+    if WITH_MPI && !on_gpu() {
+        run_capped(Ranks::Mpi(4), "vecadd --mode local --size 700MiB --threads 1").expect(0, "");
     }
 }
 

@@ -32,6 +32,43 @@ fn run_uses_mpi_where_it_is_built_in_and_the_programs_own_number_of_ranks() {
 }
 
 #[test]
+fn doctor_passes_the_default_launch_and_too_many_cpus_are_refused() {
+    let folder = Folder::new();
+    if shakedown_backend::host::cores().len() > 1 {
+        folder.run(&format!("run -n 2 {} -- doctor --backend cpu --sizes 8", launcher())).expect(0, "");
+    }
+    folder.run("run --launcher mpirun -n 2 -c 9000 -- vecadd").expect(2, "its ranks need 18000 CPUs");
+}
+
+#[test]
+fn a_job_with_no_scheduler_ends_with_its_submit() {
+    let folder = Folder::new().with_program("job", "trap 'touch ended; exit' TERM; touch started; sleep 9 & wait");
+    let mut submit = folder.command("submit --launcher threads -- job").spawn().unwrap();
+    let appears = |name| {
+        (0..3000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            folder.path().join(name).exists()
+        })
+    };
+    assert!(appears("started"));
+    submit.kill().and_then(|()| submit.wait()).unwrap();
+    assert!(appears("ended"));
+}
+
+#[test]
+fn a_clusters_file_takes_nothing_from_this_computers_and_no_output_replaces_it() {
+    let folder = Folder::new()
+        .with("ours.toml", "[job]\nscheduler = 'slurm'\n")
+        .with("run.toml", "[machine]\nextends = 'ours.toml'\n");
+    let script = folder.text("script --config run.toml -- vecadd");
+    assert!(script.contains("shakedown for ours\n") && !script.contains("oversubscribe"), "{script}");
+    folder.run("script --config run.toml -- vecadd --output ours.toml").expect(2, "which this run already uses");
+    folder.run("script -- vecadd --output bin").expect(2, "bin is a folder");
+    folder.run("script --machine ours -- vecadd").expect(2, "did you mean the file `ours.toml`?");
+    folder.run("script --config frontier -- vecadd").expect(2, "pass --machine frontier");
+}
+
+#[test]
 fn submit_with_no_scheduler_runs_at_once_from_a_copy_of_the_config() {
     let file = "[run]\nseed = 5\ntype = ['s', 'd']\n[dense-tester]\nroutine = 'posv'\ndim = 50\n";
     let folder = Folder::new().with("my run.toml", file);

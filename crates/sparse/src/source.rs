@@ -25,7 +25,7 @@ pub struct OwnRows<T> {
 pub struct Shape {
     pub rows: usize,
     pub columns: usize,
-    /// An estimate from above.
+    /// An estimate.
     pub nonzeros: usize,
     pub is_complex: bool,
 }

@@ -185,7 +185,7 @@ fn round_trip<T: Scalar>(values: Vec<T>) -> bool {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (path, partition) = (file.path(), Partition::even(values.len(), 3));
     threads::run(3, CommOptions::default(), |comm| {
-        market::write_array(&comm, path, 1, &values[partition.of(comm.rank())]).unwrap()
+        market::write_array(&comm, path, (values.len(), 1), &values[partition.of(comm.rank())]).unwrap()
     });
     MarketFile::open(path).unwrap().read_vector::<T>(values.len()).unwrap() == values
 }

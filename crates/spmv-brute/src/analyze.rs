@@ -24,7 +24,9 @@ fn ours(text: &str) -> Result<Vec<Timed>, String> {
         let sample =
             log::sample_of(&record).filter(|_| record["record"] == "sample" || record["record"] == "measurement");
         let search: [Value; 3] = [record["search"].clone(), record["type"].clone(), runs.into()];
-        timed.extend(sample.filter(|_| record["status"] == "pass").map(|sample| (search, sample)));
+        timed.extend(
+            sample.filter(|_| record["status"] == "pass" && record["reference"] != true).map(|sample| (search, sample)),
+        );
     }
     let (last, mut samples) = (timed.last().map(|(search, _)| search.clone()), IndexMap::<_, Vec<_>>::new());
     for (_, sample) in timed.into_iter().filter(|(search, _)| Some(search) == last.as_ref()) {

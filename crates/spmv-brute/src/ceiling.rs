@@ -46,7 +46,8 @@ impl Ceiling {
         let mut bytes = [self.traffic as f64, 2.0 * self.from.len() as f64];
         comm.sum(&mut bytes)?;
         let (gbytes_per_s, ceiling_gbytes_per_s) = (product.giga_rate(bytes[0]), copy.giga_rate(bytes[1]));
-        Ok(Speeds { gbytes_per_s, ceiling_gbytes_per_s, ceiling_share: gbytes_per_s / ceiling_gbytes_per_s })
+        let ceiling_share = if ceiling_gbytes_per_s > 0.0 { gbytes_per_s / ceiling_gbytes_per_s } else { 0.0 };
+        Ok(Speeds { gbytes_per_s, ceiling_gbytes_per_s, ceiling_share })
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Problem<'a, B: Backend, T> {
     pub split: Split<T>,
     pub product: DistributedProduct<'a, B, T>,
     pub ours: Products<B::Stream>,
+    pub rows: usize,
     pub columns: usize,
     /// What it took to store the rows in our formats. The rest of the set-up is the same for any kernel.
     pub storing_seconds: f64,
@@ -112,6 +113,7 @@ impl<'a, B: VendorProducts<Stream: SparseKernels>, T: Scalar> Problem<'a, B, T> 
             split,
             product,
             ours,
+            rows: shape.rows,
             columns: shape.columns,
             storing_seconds,
             setup_seconds,

@@ -85,8 +85,10 @@ fn measure<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
     }
 
     let mut findings = vec![problem.check(&expected, checked, problem.setup.deterministic)?];
-    if let Some(path) = files.write_y {
-        market::write_array(comm, path, 1, &stream.download(&product.y)?)?;
+    match (files.write_y, &findings[0].first_bad) {
+        (Some(path), None) => market::write_array(comm, path, (problem.rows, 1), &stream.download(&product.y)?)?,
+        (Some(path), Some(_)) => job.warn(format!("y fails its check, so {} is left as it was", path.display())),
+        (None, _) => {}
     }
     // A saved schedule finishes each product before the next, so its rivals do too.
     let finish = || if schedule.is_some() { stream.sync() } else { Ok(()) };

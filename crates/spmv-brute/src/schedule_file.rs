@@ -44,5 +44,7 @@ pub fn read(path: &Path) -> Result<String> {
     let picks = choices
         .iter()
         .map(|(choice, option)| format!("{choice}={}", option.as_str().map_or(option.to_string(), String::from)));
-    Ok(picks.chain(steps).join(" "))
+    // These follow from how the ranks were started, so they do not bind a replay.
+    let is_chosen = |pick: &String| !["route=host", "route=threads", "route=none"].contains(&pick.as_str());
+    Ok(picks.filter(is_chosen).chain(steps).join(" "))
 }

@@ -115,7 +115,8 @@ fn the_winner_is_saved_traced_and_replayed_and_the_log_analysed() {
     assert_eq!(local_products.map(|event| &event["pid"]).collect::<HashSet<_>>().len(), 3);
     assert_eq!(events().filter(|event| event["args"]["name"] == "stream 0").count(), 3);
 
-    assert!(folder.result(Ranks::Default, &format!("analyze {LOG}")).0["schedules"].as_u64() >= Some(40));
+    // The textbook schedule may be a 41st, but none of the reference's is among them.
+    assert!(matches!(folder.result(Ranks::Default, &format!("analyze {LOG}")).0["schedules"].as_u64(), Some(40 | 41)));
     let said = folder.run(Ranks::Default, &format!("analyze {LOG} --strategy mcts-coverage -i 9")).stdout;
     assert!(
         ["class 1: ", "The slowest, at", "  stream 0 ", "in 9 measurements"].iter().all(|part| said.contains(part)),
@@ -146,6 +147,8 @@ fn a_schedule_file_that_is_unsafe_or_foreign_is_refused() {
         "it would deadlock",
     );
     run(with(steps) + "[choices]\nroute = 'ipc'", 2, "route=ipc is not available here");
+    run(with(steps) + "[choices]\nroute = 'host'", 0, "");
+    run(with(&steps.replace("'y@0'", "'y@64'")), 2, "a stream is a number from 0 to 63");
     run(with(steps).replace("= 1", "= 2"), 2, "it has format 2");
     run("hello".into(), 2, "it is not a schedule file");
 }
@@ -167,7 +170,10 @@ fn a_search_that_is_stopped_or_killed_carries_on() {
         let outcome = Outcome::new(signal.into(), child.wait_with_output().unwrap());
         if signal != "KILL" {
             outcome.expect(3, "--resume carries on");
-            assert_eq!(outcome.records("result")[0]["interrupted"], true);
+            let result = &outcome.records("result")[0];
+            assert!(
+                result["interrupted"] == true && result["interval_seconds"].is_null() && result["only_noise"] == false
+            );
         }
     }
     let torn = folder.read(LOG);

@@ -73,8 +73,12 @@ fn a_users_matrix_times_their_vector() {
 fn a_product_that_overflows_fails_its_check() {
     let folder =
         in_folder_with(&[("a.mtx", "%%MatrixMarket matrix coordinate real general\n1 4 1\n1 4 3e38\n"), ("x.mtx", X)]);
-    Outcome::of(SPMV.command(Ranks::Default, "run --type s --matrix a.mtx --x x.mtx").current_dir(&folder))
-        .expect(1, "row 1 overflows type s");
+    let run = |flags: &str| Outcome::of(SPMV.command(Ranks::Default, flags).current_dir(&folder));
+    run("run --type s --matrix a.mtx --x x.mtx --write-y y.mtx").expect(1, "row 1 overflows type s");
+    assert!(!folder.path().join("y.mtx").exists());
+    let repeated = "%%MatrixMarket matrix coordinate real general\n4 1 2\n1 1 3e38\n1 1 3e38\n";
+    std::fs::write(folder.path().join("x.mtx"), repeated).unwrap();
+    run("run --type s --matrix a.mtx --x x.mtx").expect(2, "x.mtx: the entries at (1, 1) add up to more");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod driver;
 mod hip;
 mod kernel;
 mod memory;
+mod products;
 mod stream;
 mod wide_tiles;
 
@@ -81,7 +82,7 @@ impl Runtime {
 pub struct GpuOptions {
     /// Bounds every wait for the device.
     pub patience: Patience,
-    /// Keep to the [`Limits`] of an AMD GPU, so that the portable paths run on any card.
+    /// Use only the paths that AMD cards take, within their [`Limits`].
     pub portable: bool,
 }
 

@@ -91,8 +91,7 @@ impl RouteSurvey {
 
     /// Called by every rank. Tells the lead of the first pair of ranks on one node that cannot use `ipc`.
     pub fn blocked_ipc(&self, comm: &Comm) -> Result<Option<Verdict>> {
-        let blocked = self.ipc.iter().find_map(|(peer, works)| Some((peer, works.as_ref().err()?)));
-        let verdict = blocked.map(|(peer, why)| Verdict {
+        let verdict = first_blocked(&self.ipc).map(|(peer, why)| Verdict {
             topic: Topic::IpcBlocked,
             finding: format!("ranks {} and {peer} cannot map each other's GPU memory ({why})", comm.rank()),
             remedy: "per-task GPU binding is the usual cause: use srun --gpus-per-node=N --gpu-bind=none, or add \
@@ -126,6 +125,10 @@ fn node_peers(comm: &Comm, seat: &Seat) -> Vec<usize> {
     seat.node_ranks.iter().copied().filter(|&peer| peer != comm.rank()).collect()
 }
 
+fn first_blocked(ipc: &BTreeMap<usize, Result<()>>) -> Option<(&usize, &Error)> {
+    ipc.iter().find_map(|(peer, works)| Some((peer, works.as_ref().err()?)))
+}
+
 fn unavailable(route: Route, why: impl Display) -> Error {
     Error::input(format!("--route {route}{}{why}", Route::UNAVAILABLE))
 }
@@ -138,7 +141,7 @@ fn choose(
     distant_peers: usize,
 ) -> Result<(BTreeMap<usize, Route>, Route)> {
     let takes_pointers = gpu_aware.answer == Answer::Yes;
-    match (forced, ipc.iter().find_map(|(peer, works)| Some((peer, works.as_ref().err()?)))) {
+    match (forced, first_blocked(ipc)) {
         (Some(Route::Ipc), Some((peer, why))) => {
             Err(unavailable(Route::Ipc, format!("no IPC with rank {peer}: {why}")))
         }

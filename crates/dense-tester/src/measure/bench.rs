@@ -1,22 +1,16 @@
-//! What every routine's measurement needs: its matrices, the clock, the verdict and the extra outputs.
+//! What every routine's measurement needs: its matrices and the clock.
 
-use std::fs::File;
-use std::io::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use itertools::Itertools;
 use shakedown_backend::{BackendKind, Diagonal, Error, MatrixView, Result, Scalar, Stream};
 use shakedown_dense::check::{Checker, Op, Operand};
 use shakedown_dense::vendor::VendorSolvers;
-use shakedown_dense::{Context, Input, Matrix, Part, Unsolved, Wanted};
+use shakedown_dense::{Context, Input, Matrix, Part, Wanted};
 use shakedown_launcher::Job;
-use shakedown_report::{Status, Timing, scientific, trace_json};
-use shakedown_sparse::market;
+use shakedown_report::{Timing, scientific, trace_json};
 
-use super::{Errors, Run, Whose};
+use super::Whose;
 use crate::case::{Case, Origin, Setup};
 use crate::flags::DenseTester;
-use crate::routine::{Family, Routine};
+use crate::routine::Family;
 
 /// An input, and the matrix that a routine gets it in.
 pub struct Slot<T> {
@@ -153,80 +147,5 @@ impl<'a, B: VendorSolvers, T: Scalar> Bench<'a, B, T> {
             comm.on_lead(|| self.save_trace(&trace_json(&ranks)))?;
         }
         Ok(timing)
-    }
-
-    fn save_trace(&self, json: &str) -> Result<()> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-        let name = format!("trace-{}{}-{}-{now}.json", self.case.scalar, self.case.routine, self.case.sizes[1]);
-        let written = File::create_new(&name).and_then(|mut file| file.write_all(json.as_bytes()));
-        written.map_err(|why| Error::unwritable(&name, why))?;
-        self.job.say(format!("% trace: {name}"))
-    }
-
-    /// Prints what `--verbose` asks for.
-    pub fn describe(&self, name: &str, matrix: &Matrix<T>) -> Result<()> {
-        const CORNER: usize = 8;
-        if self.flags.verbose == 0 || self.whose != Whose::Ours {
-            return Ok(());
-        }
-        let ((m, n), norm) = (matrix.size(), scientific(self.checker().norm(&Operand::of(matrix))?));
-        let (nb, p, q) = (matrix.rows.nb, matrix.grid.p, matrix.grid.q);
-        self.job.say(format!("% {name}: {m} x {n}, in tiles of {nb} on a {p}x{q} grid, with a 1-norm of {norm}"))?;
-        let corner = matrix.leading(if self.flags.verbose > 1 { m.min(CORNER) } else { 0 }, n.min(CORNER));
-        let columns: Vec<Vec<T::Wide>> = self.context.gather(&corner, corner.cols.all())?;
-        corner.rows.all().try_for_each(|i| {
-            self.job.say(format!("% {}", columns.iter().map(|column| format!("{:11.4}", column[i])).join(" ")))
-        })
-    }
-
-    /// Describes the solution of a run, and saves it for `--write-x` unless it has failed.
-    pub fn publish(&self, run: Run, x: &Matrix<T>) -> Result<Run> {
-        self.describe("X", x)?;
-        let is_wanted = self.whose == Whose::Ours && run.status != Status::Fail;
-        let Some(path) = self.flags.write_x.as_ref().filter(|_| is_wanted) else { return Ok(run) };
-        let (comm, mut values) = (self.job.comm(), Vec::<T>::new());
-        for j in x.cols.all() {
-            let column = self.context.gather::<T, T::Wide>(x, j..j + 1)?.remove(0);
-            values.extend(column.into_iter().filter(|_| comm.is_lead()).map(|value| value.cast::<T>()));
-        }
-        market::write_array(comm, path, x.cols.len, &values).map(|()| run)
-    }
-
-    /// Runs the check, unless that is off, and judges it.
-    ///
-    /// SLATE divides most errors by the size, and then a lost tile update would pass in single precision. So ours are judged
-    /// undivided, with room for the growth of rounding where there is any. A reference is held to SLATE's rule too.
-    pub fn judge(&self, timing: Timing, check: impl FnOnce() -> Result<Errors>) -> Result<Run> {
-        let (errors, tolerance) = (self.flags.check.then(check).transpose()?, self.flags.tol * T::TYPE.epsilon() / 2.0);
-        let size = self.case.sizes[0].max(self.case.sizes[1]).max(1) as f64;
-        let room = match self.case.routine {
-            Routine::Gemm | Routine::Herk => 1.0,
-            _ if self.whose == Whose::Vendors => size,
-            Routine::Potrf | Routine::Posv => 1.0,
-            _ => size.sqrt(),
-        };
-        let passes = |errors: Errors| {
-            [errors.backward].into_iter().chain(errors.orthogonality).all(|error| error <= tolerance * room)
-        };
-        let status = errors.map_or(Status::Unchecked, |errors| Status::of(passes(errors)));
-        Ok(Run { timing, errors, unsolved: None, refinement: None, status })
-    }
-
-    /// Having no answer passes only for a matrix that was made singular, with an `info` that says so.
-    pub fn judge_unsolved(&self, timing: Timing, why: Unsolved) -> Run {
-        let dependent =
-            self.case.sources[0].kind().and_then(|kind| kind.dependent_column(self.slots[0].matrix.cols.len));
-        let status = match dependent.is_some() && why.info() > 0 {
-            true if !self.flags.check => Status::Unchecked,
-            is_expected => Status::of(is_expected),
-        };
-        Run { timing, errors: None, unsolved: Some(why), refinement: None, status }
-    }
-}
-
-impl Errors {
-    /// SLATE's measure is the backward error over `size`.
-    pub(super) fn new(backward: f64, size: usize) -> Self {
-        Self { slate: backward / size.max(1) as f64, backward, orthogonality: None, growth: None }
     }
 }

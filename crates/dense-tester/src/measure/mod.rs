@@ -3,7 +3,9 @@
 mod bench;
 mod factors;
 mod products;
+mod publish;
 mod solvers;
+mod verdict;
 
 use std::time::Instant;
 

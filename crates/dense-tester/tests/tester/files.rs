@@ -85,6 +85,15 @@ fn a_solution_that_means_nothing_is_not_saved() {
 }
 
 #[test]
+fn outputs_keep_small_factors_and_empty_shapes() {
+    let folder = TempDir::new().unwrap();
+    let results = TESTER.passes(Ranks::Default, "--alpha 0.001,0.002 --dim 10 gemm");
+    assert!(results[0]["alpha"] == "0.001" && results[1]["alpha"] == "0.002");
+    run(&folder, Ranks::Default, "--dim 5x0 --write-x x.mtx trsm").expect(0, "");
+    assert!(std::fs::read_to_string(folder.path().join("x.mtx")).unwrap().ends_with("\n5 0\n"));
+}
+
+#[test]
 fn a_trace_has_each_ranks_panels_updates_and_messages() {
     let folder = TempDir::new().unwrap();
     run(&folder, Ranks::Threads(4), "--dim 400 --nb 50 --trace y gesv").expect(0, "");

@@ -117,20 +117,18 @@ impl Kind {
         }
     }
 
-    /// A column that is a combination of those before it, if the kind is meant to have one among `count`.
-    pub fn dependent_column(self, count: usize) -> Option<usize> {
+    /// Whether one of `count` columns is meant to be a combination of those before it.
+    pub fn has_dependent_column(self, count: usize) -> bool {
         let by_family = match self.family {
             Family::Zeros if !self.is_dominant => Some(0),
             Family::Ones if !self.is_dominant => Some(1),
             _ => None,
         };
-        by_family.into_iter().chain(self.zero_column(count)).min().filter(|&column| column < count)
+        by_family.into_iter().chain(self.zero_column(count)).any(|column| column < count)
     }
 
-    /// The zero column that was asked for, if `count` columns do not reach it.
-    pub fn missing_column(self, count: usize) -> Option<usize> {
-        let Some(ZeroColumn::Number(column)) = self.zero_column else { return None };
-        (column >= count).then_some(column)
+    pub fn misses_its_zero_column(self, count: usize) -> bool {
+        matches!(self.zero_column, Some(ZeroColumn::Number(column)) if column >= count)
     }
 
     pub(super) fn zero_column(self, count: usize) -> Option<usize> {

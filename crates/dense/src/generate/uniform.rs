@@ -36,7 +36,7 @@ impl Generator {
     }
 
     #[inline(always)]
-    pub fn at<T: Scalar>(self, i: usize, j: usize) -> T {
+    fn at<T: Scalar>(self, i: usize, j: usize) -> T {
         let (i, j, is_hermitian) = (i as u64, j as u64, self.is_hermitian != 0);
         let is_mirrored = is_hermitian & (i < j);
         let value: T = self.random.at(if is_mirrored { j + i * self.rows } else { i + j * self.rows });

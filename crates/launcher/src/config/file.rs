@@ -12,9 +12,21 @@ use super::{CASE, Condition, Entry, PROGRAMS, unknown};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// Sections whose keys are ours, so that `_` may stand for `-`.
-const OUR_KEYS: [&str; 8] = ["machine", "node", "job", "environment", "build", "run", "suite", "case"];
-/// Sections whose keys are a scheduler's options or the names of variables.
+const SECTIONS: [&str; 12] = [
+    "machine",
+    "node",
+    "job",
+    "environment",
+    "build",
+    "run",
+    "suite",
+    "case",
+    "allocation",
+    "step",
+    "gpu-aware",
+    "interactive",
+];
+/// Sections whose keys are a scheduler's options or the names of variables. In the others, `_` may stand for `-`.
 const FOREIGN_KEYS: [&str; 5] = ["allocation", "step", "environment.set", "environment.prepend", "build.set"];
 
 /// A text file of at most `most_bytes`, as any editor has saved it.
@@ -73,7 +85,7 @@ impl Reader<'_> {
         let programs = self.program.into_iter().chain(PROGRAMS).unique();
         let known = match (node_type, condition) {
             (_, Some(_)) => vec!["job", "allocation", "step", "environment"],
-            _ => (OUR_KEYS.into_iter().chain(["allocation", "step", "gpu-aware", "interactive"]).chain(programs))
+            _ => (SECTIONS.into_iter().chain(programs))
                 .chain(["node-types"])
                 .filter(|&name| node_type.is_none() || !["machine", "node-types", "case"].contains(&name))
                 .collect(),

@@ -37,13 +37,6 @@ pub struct Files {
     pub node_type: Option<String>,
 }
 
-impl Files {
-    /// Those that the flags name.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.config.as_deref().into_iter().chain(is_path(&self.machine).then_some(Path::new(&self.machine)))
-    }
-}
-
 /// One `key = value` line. The values are as a flag would be given them.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -81,11 +74,13 @@ pub enum Condition {
 }
 
 /// A stack of files, the strongest first.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
     files: Vec<Vec<Entry>>,
     /// The name of the first file that describes a machine, without its extension.
     pub name: String,
+    /// The files that were read, which no output may replace.
+    pub paths: Vec<PathBuf>,
     pub node_type: Option<String>,
     pub conditions: Vec<Condition>,
 }
@@ -115,10 +110,12 @@ pub fn built_in_run_file(path: &Path) -> Option<&'static str> {
 impl Config {
     /// `program` is the one that is running, whose section is then known.
     pub fn load(files: &Files, program: Option<&str>) -> Result<Self> {
-        let mut config = Self { files: Vec::new(), name: String::new(), node_type: None, conditions: Vec::new() };
+        let mut config = Self::default();
         let extended = files.config.as_ref().map(|path| config.stack_file(path, program)).transpose()?;
+        let is_cluster = config.get("job", "scheduler").is_some_and(|entry| entry.values != ["none"]);
         // A run file may extend another, and leave the machine open.
         match extended.filter(|_| config.files.len() > 1 && !config.name.is_empty()) {
+            None if is_cluster && files.machine == DEFAULT_MACHINE => {}
             None => _ = config.stack(&files.machine, Path::new(""), program)?,
             Some(names) if files.machine == DEFAULT_MACHINE || names.contains(&files.machine) => {}
             Some(names) => {
@@ -129,7 +126,7 @@ impl Config {
             }
         }
         if config.name.is_empty() {
-            config.name = stem(Path::new(&files.machine)).into();
+            config.name = config.paths.last().map_or("", |path| stem(path)).into();
         }
         if let Some(entry) = config.section("machine").find(|entry| !MACHINE_KEYS.contains(&entry.key.as_str())) {
             return Err(entry.error(unknown("key", &entry.key, MACHINE_KEYS)));
@@ -146,7 +143,10 @@ impl Config {
         let name = machine.trim().to_lowercase();
         let run_file = || BUILT_IN.get_file(format!("runs/{name}.toml")).filter(|_| !self.files.is_empty());
         let Some(file) = BUILT_IN.get_file(format!("{name}.toml")).or_else(run_file) else {
-            return Err(Error::input(unknown("machine", machine, built_in_machines())));
+            return Err(Error::input(match folder.join(format!("{machine}.toml")).is_file() {
+                true => format!("unknown machine `{machine}`; did you mean the file `{machine}.toml`?"),
+                false => unknown("machine", machine, built_in_machines()),
+            }));
         };
         let entries =
             file::parse(&format!("the built-in {name}.toml"), file.contents_utf8().unwrap_or_default(), program)?;
@@ -156,6 +156,9 @@ impl Config {
     fn stack_file(&mut self, path: &Path, program: Option<&str>) -> Result<Vec<String>> {
         let entries = match built_in_run_file(path) {
             Some(text) => file::parse(&format!("the built-in {}.toml", path.display()), text, program),
+            None if !path.exists() && built_in_machines().any(|machine| path == machine) => {
+                Err(Error::input(format!("{0} is a built-in machine: pass --machine {0}", path.display())))
+            }
             None => match nearest(&path.to_string_lossy(), built_in_run_files()).filter(|_| !path.exists()) {
                 Some(meant) => Err(Error::input(format!(
                     "cannot read {}: there is no such file; did you mean the built-in `{meant}`?",
@@ -164,6 +167,7 @@ impl Config {
                 None => file::read(path, program),
             },
         };
+        self.paths.push(path.into());
         self.push(path, entries?, program)
     }
 

@@ -15,13 +15,13 @@ const SAMPLE_SECONDS: f64 = 4e-3;
 pub struct Finalist {
     pub trial: usize,
     pub timing: Timing,
-    /// A 95% confidence interval for the median, or the range of the samples if an interruption left too few.
-    pub interval: [f64; 2],
+    /// A 95% confidence interval for the median, unless an interruption left too few samples.
+    pub interval: Option<[f64; 2]>,
 }
 
 impl Finalist {
     pub fn is_told_apart_from(&self, other: &Self) -> bool {
-        self.interval[1] < other.interval[0] || other.interval[1] < self.interval[0]
+        self.interval.zip(other.interval).is_some_and(|(own, other)| own[1] < other[0] || other[1] < own[0])
     }
 }
 
@@ -43,12 +43,14 @@ impl<S: Stream> Search<'_, S> {
         let finalist = |(trial, samples): (usize, Vec<f64>)| {
             let timing = self.comm.timing(&samples)?;
             let sorted = timing.sample_seconds.iter().copied().sorted_by(f64::total_cmp).collect_vec();
-            let outside = if sorted.len() == ROUNDS { OUTSIDE } else { 0 };
-            Ok(Finalist { trial, interval: [sorted[outside], sorted[sorted.len() - 1 - outside]], timing })
+            let interval = (sorted.len() == ROUNDS).then(|| [sorted[OUTSIDE], sorted[ROUNDS - 1 - OUTSIDE]]);
+            Ok(Finalist { trial, interval, timing })
         };
         let mut finalists = entrants.into_iter().map(finalist).collect::<Result<Vec<_>>>()?;
         let is_wrong = |finalist: &Finalist| self.trials[finalist.trial].verdict.fault.is_some();
-        finalists.sort_by(|a, b| is_wrong(a).cmp(&is_wrong(b)).then(a.timing.seconds.total_cmp(&b.timing.seconds)));
+        // One fresh sample is no reason to overturn the search's own order.
+        let seconds = |it: &Finalist| it.interval.map_or(self.trials[it.trial].seconds(), |_| it.timing.seconds);
+        finalists.sort_by(|a, b| is_wrong(a).cmp(&is_wrong(b)).then(seconds(a).total_cmp(&seconds(b))));
         Ok(finalists)
     }
 }

@@ -28,7 +28,8 @@ use layout::{Defaults, Layout};
 use node::Node;
 use program::Program;
 use scheduler::Scheduler;
-use shakedown_backend::{BackendKind, Error, Result};
+use shakedown_backend::{BackendKind, Error, Result, host};
+use shakedown_comm::placement::Topic;
 use shakedown_launcher::config::{Config, Files, built_in_run_file, is_path};
 use shakedown_launcher::{BackendChoice, Description};
 use site::Site;
@@ -89,6 +90,11 @@ impl Job {
             return Err(refuse(
                 "several nodes need a scheduler and a launcher: choose a machine with --machine".into(),
             ));
+        }
+        let is_bound_here = flags.scheduler == Scheduler::None && launcher == Launcher::Mpirun && node.cores.is_none();
+        let (cpus, at_hand) = (layout.cpus_per_rank.unwrap_or(0) * layout.ranks(), host::cores().len());
+        if is_bound_here && asked.is_some() && cpus > at_hand {
+            return Err(refuse(format!("its ranks need {cpus} CPUs, but there are {at_hand} here")));
         }
         let name = flags.job_name.clone().or(program.as_ref().map(|program| program.name.clone())).unwrap_or_default();
         let (uses_mps, suite, description) = (false, None, None);
@@ -161,12 +167,26 @@ impl Job {
         } else {
             add("expect", Some(layout.expectation(self.is_on_gpus()).to_string()));
         }
+        // With no scheduler and no CPUs asked for, it is the launch line that leaves the ranks unbound.
+        let is_unbound = flags.scheduler == Scheduler::None && layout.cpus_per_rank.is_none();
+        let has_room = self.launcher == Launcher::Mpirun && (2..=host::cores().len()).contains(&layout.ranks());
+        let is_doctor = self.program.as_ref().is_some_and(|program| program.name == "doctor");
+        add("accept", self.accepting("doctor", &[(Topic::OverlappingCores, is_doctor && is_unbound && has_room)]));
         add("backend", flags.refuses_gpus().then(|| "cpu".into()));
         add("gpu-aware-mpi", (!flags.gpu_aware).then(|| "no".into()));
         // With no scheduler to hide the other GPUs, the ranks are told which to take.
         let is_part = |gpus: &usize| flags.scheduler == Scheduler::None && Some(*gpus) < self.node.gpus;
         add("gpu-map", layout.gpus().filter(is_part).filter(|_| layout.shares_gpus()).map(|gpus| (0..gpus).join(",")));
         words.iter().chain(&flags.program_flags).map(OsString::from).collect()
+    }
+
+    /// A value for `--accept`, if any topic is chosen. The flag replaces the files' list, so this includes it.
+    fn accepting(&self, program: &str, topics: &[(Topic, bool)]) -> Option<String> {
+        let chosen =
+            topics.iter().filter(|(_, is_chosen)| *is_chosen).map(|(topic, _)| topic.to_string()).collect_vec();
+        let in_files = [program, "run"].into_iter().find_map(|section| self.config.get(section, "accept"));
+        (!chosen.is_empty())
+            .then(|| chosen.iter().chain(in_files.into_iter().flat_map(|entry| &entry.values)).join(","))
     }
 
     /// Fails unless the program is here, and was built for this job.

@@ -40,7 +40,8 @@ pub(super) fn submit(job: &Job, runs: &Path, wait: bool) -> Result<u8> {
     match scheduler {
         Scheduler::None => {
             let log = File::create(folder.join(format!("{}.out", job.file_stem())))?;
-            command.args(job.environment.shell_flags()).arg(&script).stdout(log.try_clone()?).stderr(log)
+            command.args(job.environment.shell_flags()).arg(&script).stdout(log.try_clone()?).stderr(log);
+            super::suite::end_with_this_process(&mut command)
         }
         Scheduler::Slurm => {
             // These variables would overrule the script's own directives.

@@ -89,7 +89,7 @@ impl Generator {
         })
     }
 
-    /// About how many entries it has, at most.
+    /// About how many entries it has.
     pub fn nonzeros(self) -> usize {
         let in_row = match self.pattern {
             Pattern::Band { .. } => BAND_MEAN,

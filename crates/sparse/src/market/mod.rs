@@ -89,7 +89,8 @@ impl MarketFile {
             if self.header.layout == Layout::Array { comm.all_gather(counts(&scanned))?.concat() } else { Vec::new() };
         let size = (self.header.rows, self.header.columns);
         let (rows, fault) = entries::assemble(comm, size, self.expand(scanned, counts), add_repeat)?;
-        agree(fault.map(|message| (0, message))).map(|()| rows)
+        let first = comm.all_reduce(fault, |a, b| a.into_iter().chain(b).min())?;
+        first.map_or(Ok(rows), |why| Err(comm.common_error(Error::input(why).within(&self.name))))
     }
 
     /// The whole of a file that has one row or one column of `len` elements.
@@ -99,10 +100,11 @@ impl MarketFile {
         let ((found, end), counts) = (tally(&scanned), counts(&scanned));
         self.check_count(found, end).map_err(|fault| self.error(fault))?;
         let mut vector = shakedown_backend::host::zeroed::<T>(len)?;
-        self.expand(scanned, counts)
-            .into_iter()
-            .flatten()
-            .for_each(|entry| vector[entry.row() + entry.column()] += entry.value);
+        for mut entry in self.expand(scanned, counts).into_iter().flatten() {
+            let sum = &mut vector[entry.row() + entry.column()];
+            add_to(&mut entry, *sum).map_err(|why| Error::input(why).within(&self.name))?;
+            *sum = entry.value;
+        }
         Ok(vector)
     }
 
@@ -190,16 +192,21 @@ fn counts<T>(scanned: &[Scanned<T>]) -> Vec<(usize, usize)> {
 }
 
 fn add_repeat<T: Scalar>(kept: &mut Entry<T>, repeat: Entry<T>) -> Result<(), String> {
-    let (i, j, sum) = (kept.row() + 1, kept.column() + 1, kept.value + repeat.value);
-    kept.value = sum;
+    let (i, j) = (kept.row() + 1, kept.column() + 1);
     if kept.is_mirrored() != repeat.is_mirrored() {
-        Err(format!(
+        return Err(format!(
             "the banner says that one triangle is stored, but the file has both ({i}, {j}) and ({j}, {i}): \
              change the banner to `general` if it holds the whole matrix"
-        ))
-    } else if !body::is_finite(sum) {
-        Err(format!("the entries at ({i}, {j}) add up to more than type {} can hold", T::TYPE))
-    } else {
-        Ok(())
+        ));
+    }
+    add_to(kept, repeat.value)
+}
+
+fn add_to<T: Scalar>(entry: &mut Entry<T>, value: T) -> Result<(), String> {
+    let (i, j, sum) = (entry.row() + 1, entry.column() + 1, entry.value + value);
+    entry.value = sum;
+    match body::is_finite(sum) {
+        true => Ok(()),
+        false => Err(format!("the entries at ({i}, {j}) add up to more than type {} can hold", T::TYPE)),
     }
 }

@@ -8,17 +8,12 @@ use shakedown_backend::{Error, Result, Scalar};
 use shakedown_comm::Comm;
 
 /// Called by every rank with its stretch of the columns, end to end. The lead writes them with digits enough to round-trip.
-pub fn write_array<T: Scalar>(comm: &Comm, path: &Path, columns: usize, part: &[T]) -> Result<()> {
+pub fn write_array<T: Scalar>(comm: &Comm, path: &Path, (rows, columns): (usize, usize), part: &[T]) -> Result<()> {
     let parts = comm.gather(bytemuck::cast_slice::<T, u8>(part).to_vec())?.unwrap_or_default();
     let write = || {
         let mut file = std::io::BufWriter::new(File::create(path)?);
-        let (field, bytes) =
-            (if T::TYPE.is_complex() { "complex" } else { "real" }, parts.iter().map(Vec::len).sum::<usize>());
-        writeln!(
-            file,
-            "%%MatrixMarket matrix array {field} general\n{} {columns}",
-            bytes / size_of::<T>() / columns.max(1)
-        )?;
+        let field = if T::TYPE.is_complex() { "complex" } else { "real" };
+        writeln!(file, "%%MatrixMarket matrix array {field} general\n{rows} {columns}")?;
         let digits =
             |number: f64| if T::TYPE.is_double() { format!("{number:e}") } else { format!("{:e}", number as f32) };
         for value in parts.iter().flat_map(|part| part.chunks(size_of::<T>())).map(bytemuck::pod_read_unaligned::<T>) {

@@ -45,7 +45,11 @@ fn find(text: &str, problem: &Value) -> Result<(String, Vec<Sample>), String> {
     let Some(header) = headers.iter().rfind(|header| header["problem"] == *problem) else {
         let last = &headers.last().ok_or("it has no search to resume")?["problem"];
         let differences = problem.as_object().into_iter().flatten().filter(|(key, value)| last[key] != **value);
-        let differences = differences.map(|(key, value)| format!("{key} {}, not {value}", last[key])).join("; ");
+        // The checksum of the matrix and x follows the type too, so it is named only if nothing else differs.
+        let differences = differences.min_set_by_key(|(key, _)| *key == "checksum");
+        let say =
+            |(key, value): (&String, _)| format!("{} {}, not {value}", key.replace("storage", "format"), last[key]);
+        let differences = differences.into_iter().map(say).join("; ");
         return Err(format!("it is the log of a different problem, with {differences}"));
     };
     let own = records(text).filter(|record| record["record"] == "sample" && record["search"] == header["search"]);
@@ -89,9 +93,10 @@ impl Log {
         Ok((Self(file.flatten().into()), rank.comm().broadcast(samples)?))
     }
 
-    pub fn write(&self, Sample { schedule, seconds, verdict }: &Sample) -> Result<()> {
+    pub fn write(&self, Sample { schedule, seconds, verdict }: &Sample, is_reference: bool) -> Result<()> {
         let Some((file, id)) = &mut *self.0.borrow_mut() else { return Ok(()) };
         let record = Record::new("sample").with("search", id).with("schedule", schedule).with("seconds", seconds);
+        let record = if is_reference { record.with("reference", true) } else { record };
         Ok(file.write(&record.with("status", Status::of(verdict.fault.is_none())).with_fields(verdict))?)
     }
 }

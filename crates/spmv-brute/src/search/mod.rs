@@ -4,6 +4,7 @@ pub mod flags;
 pub mod log;
 mod outcome;
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ struct Watcher<'a, B: Backend, T> {
     problem: &'a Problem<'a, B, T>,
     expected: Expected<'a, T>,
     log: Log,
+    /// Whether the search has moved on to the schedules of `--ref y`.
+    is_at_reference: Cell<bool>,
     progress: Progress,
     interruptions: Interruptions,
 }
@@ -39,7 +42,7 @@ impl<B: VendorProducts<Stream: SparseKernels>, T: Scalar> Witness for Watcher<'_
 
     fn log(&self, sample: &Sample) -> Result<()> {
         self.progress.advance();
-        self.log.write(sample)
+        self.log.write(sample, self.is_at_reference.get())
     }
 
     fn is_interrupted(&self) -> bool {
@@ -70,6 +73,7 @@ pub fn search<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
         problem,
         expected,
         log,
+        is_at_reference: false.into(),
         progress: job.progress("sampling schedules", 0),
         interruptions: Interruptions::defer(),
     };
@@ -97,6 +101,7 @@ pub fn search<B: VendorProducts<Stream: SparseKernels>, T: Scalar>(
     watcher.progress.set_steps(tried.saturating_mul(limits.samples + 1));
     let field = search.run(&space, strategy.into(), limits, job.random().fork(2))?;
 
+    watcher.is_at_reference.set(true);
     let picks = if job.flags().reference && !search.is_interrupted { parts.reference_picks() } else { Vec::new() };
     let models = picks.iter().map(|picks| textbook_with(picks)).try_collect()?;
     let reference = best_classic(&mut search, &executor, models, flags.streams, job.random().fork(3))?;

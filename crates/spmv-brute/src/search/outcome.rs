@@ -72,7 +72,7 @@ impl<S: shakedown_backend::Stream> Outcome<'_, S> {
             let roles = roles.iter().filter(|(has_it, _)| *has_it).map(|(_, role)| role).join(", ");
             [
                 duration(finalist.timing.seconds),
-                finalist.interval.map(duration).join(" to "),
+                finalist.interval.map_or("not known".into(), |ends| ends.map(duration).join(" to ")),
                 roles,
                 self.text(finalist.trial).into(),
             ]
@@ -86,20 +86,24 @@ impl<S: shakedown_backend::Stream> Outcome<'_, S> {
         let error = trials.values().map(|trial| trial.verdict.error).fold(0.0, max_or_nan);
         let findings = Findings { error, first_bad: trials.iter().find_map(blame) };
         let (slowest, textbook) = (self.finalist(self.field[self.field.len() - 1]), self.finalist(self.textbook));
-        let (spread, is_noise) = (slowest.timing.seconds / seconds, !winner.is_told_apart_from(slowest));
+        let (spread, is_settled) = (slowest.timing.seconds / seconds, winner.interval.is_some());
+        let is_noise = is_settled && !winner.is_told_apart_from(slowest);
         job.say(format!("\n{}: {right} of {} measured schedules are right.", status(&findings), self.field.len()))?;
         job.say(format!(
             "The winner takes {} ({:.1} GFLOP/s), and the slowest {spread:.2} times as long.",
             duration(seconds),
             problem.gflops(&winner.timing)
         ))?;
-        if is_noise {
+        if !is_settled {
+            job.say("The search was cut short, so these times are rough, and the winner is only the best so far.")?;
+        } else if is_noise {
             job.say("The differences are only noise: the slowest cannot be told apart from the winner.")?;
         }
         let reference = self.reference.map(|trial| self.finalist(trial));
         for (name, other) in [("textbook overlap", textbook)]
             .into_iter()
             .chain(reference.map(|it| ("best classic schedule of the vendor's kernels and plain MPI", it)))
+            .filter(|_| is_settled)
         {
             let doubt = if winner.is_told_apart_from(other) { "" } else { ", which is within the noise" };
             job.say(format!("It has {:.2} times the speed of the {name}{doubt}.", other.timing.seconds / seconds))?;

@@ -17,6 +17,7 @@ use shakedown_backend::{Error, Result};
 use shakedown_report::{ResultsFile, Status, counted};
 use step::Setting;
 use variant::Variant;
+pub(super) use watch::end_with_this_process;
 
 use super::flags::Request;
 use super::program::Program;
@@ -72,7 +73,7 @@ impl Job {
     }
 
     /// Where the results and the page go.
-    fn suite_files(&self, request: &Request, Outputs { output, html }: Outputs) -> Result<(PathBuf, Option<PathBuf>)> {
+    fn suite_files(&self, Outputs { output, html }: Outputs) -> Result<(PathBuf, Option<PathBuf>)> {
         let (results, page) =
             match output.or(self.config.get("run", "output").map(|entry| entry.values.concat().into())) {
                 Some(results) => (results, html),
@@ -85,7 +86,7 @@ impl Job {
                 }
             };
         let outputs = [("--output", Some(&results)), ("--html", page.as_ref())];
-        check_outputs(request.files.paths(), &outputs)?;
+        check_outputs(self.config.paths.iter().map(PathBuf::as_path), &outputs)?;
         Ok((results, page))
     }
 
@@ -108,7 +109,7 @@ impl Job {
 
     /// Returns the exit status.
     pub(super) fn run_suite(&self, request: &Request, outputs: Outputs) -> Result<u8> {
-        let (Suite { rounds, variants }, (path, page)) = (self.read_suite()?, self.suite_files(request, outputs)?);
+        let (Suite { rounds, variants }, (path, page)) = (self.read_suite()?, self.suite_files(outputs)?);
         let is_talking = path.as_os_str() != "-";
         let file = if is_talking {
             ResultsFile::append_to(&path).map_err(Error::input)?

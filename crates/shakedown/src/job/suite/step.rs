@@ -106,14 +106,8 @@ impl Job {
             (Topic::IdleGpu, ranks < all),
             (Topic::OverlappingCores, ranks > all || self.layout.cpus_per_rank.is_none()),
         ];
-        let chosen =
-            topics.into_iter().filter(|(_, is_chosen)| *is_chosen).map(|(topic, _)| topic.to_string()).collect_vec();
-        // The flag replaces the files' list.
-        let in_files = [program, "run"].into_iter().find_map(|section| self.config.get(section, "accept"));
-        let accepted = chosen.iter().chain(in_files.into_iter().flat_map(|entry| &entry.values)).join(",");
-        let flags =
-            [(!chosen.is_empty(), format!("--accept={accepted}")), (ranks > all, "--gpu-sharing=report".into())];
-        flags.into_iter().filter(|(applies, _)| *applies).map(|(_, flag)| flag).collect()
+        let accept = self.accepting(program, &topics).map(|topics| format!("--accept={topics}"));
+        accept.into_iter().chain((ranks > all).then(|| "--gpu-sharing=report".into())).collect()
     }
 
     /// What a percentage is of: one device in a scaling study, and otherwise all that the launch has.

@@ -55,6 +55,12 @@ fn relay(pipe: Option<impl Read + Send + 'static>, kind: fn(String) -> Line, lin
     });
 }
 
+/// The command gets one SIGTERM when this process ends, and no signal from the terminal.
+pub fn end_with_this_process(command: &mut Command) -> &mut Command {
+    // SAFETY: this makes one system call, which is safe between fork and exec.
+    unsafe { command.process_group(0).pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) }
+}
+
 /// Hands each line to `take` as it comes.
 pub fn watch(
     command: &mut Command,
@@ -62,9 +68,7 @@ pub fn watch(
     is_interrupted: &AtomicBool,
     mut take: impl FnMut(Line) -> Result<()>,
 ) -> Result<Ending> {
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    // SAFETY: this makes one system call, which is safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    end_with_this_process(command).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group(command.spawn().map_err(|error| Error::runtime(format!("cannot run bash: {error}")))?);
     let ((sender, lines), start) = (channel(), Instant::now());
     relay(group.0.stdout.take(), Line::Output, sender.clone());
