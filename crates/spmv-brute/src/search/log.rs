@@ -45,11 +45,11 @@ fn find(text: &str, problem: &Value) -> Result<(String, Vec<Sample>), String> {
     let Some(header) = headers.iter().rfind(|header| header["problem"] == *problem) else {
         let last = &headers.last().ok_or("it has no search to resume")?["problem"];
         let differences = problem.as_object().into_iter().flatten().filter(|(key, value)| last[key] != **value);
-        // The checksum of the matrix and x follows the type too, so it is named only if nothing else differs.
-        let differences = differences.min_set_by_key(|(key, _)| *key == "checksum");
+        // The checksum of the matrix and x follows the type too, and would then only mislead.
+        let differences = differences.filter(|(key, _)| *key != "checksum" || last["type"] == problem["type"]);
         let say =
             |(key, value): (&String, _)| format!("{} {}, not {value}", key.replace("storage", "format"), last[key]);
-        let differences = differences.into_iter().map(say).join("; ");
+        let differences = differences.map(say).join("; ");
         return Err(format!("it is the log of a different problem, with {differences}"));
     };
     let own = records(text).filter(|record| record["record"] == "sample" && record["search"] == header["search"]);
