@@ -7,7 +7,7 @@ use clap::{ArgAction, Args};
 use shakedown_backend::{Diagonal, Side, Uplo, c64};
 use shakedown_dense::check::Op;
 use shakedown_dense::{GridOrder, Pivoting};
-use shakedown_launcher::BackendChoice;
+use shakedown_launcher::{BackendChoice, values};
 
 use crate::case::Origin;
 use crate::dims::{self, Dim, Sweep};
@@ -34,7 +34,7 @@ pub struct DenseTester {
     #[arg(long, value_parser = BackendChoice::parse)]
     pub target: Option<BackendChoice>,
     /// Check each result
-    #[arg(long, value_name = "y|n", default_value = "y", action = ArgAction::Set, value_parser = bool::parse)]
+    #[arg(long, value_name = "y|n", default_value = "y", action = ArgAction::Set, value_parser = values::yes_or_no)]
     pub check: bool,
     /// An error passes at TOL times the unit roundoff
     #[arg(long, default_value = "50", value_parser = words::tolerance)]
@@ -43,7 +43,7 @@ pub struct DenseTester {
     #[arg(long, value_name = "N", default_value = "1", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1000))]
     pub repeat: usize,
     /// Write a timeline of each case, for Perfetto
-    #[arg(long, value_name = "y|n", default_value = "n", action = ArgAction::Set, value_parser = bool::parse)]
+    #[arg(long, value_name = "y|n", default_value = "n", action = ArgAction::Set, value_parser = values::yes_or_no)]
     pub trace: bool,
     /// 1 describes each input and result, and 2 or more also prints its corner
     #[arg(long, value_name = "LEVEL", default_value = "0")]
@@ -123,6 +123,6 @@ pub struct DenseTester {
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = dims::range, help_heading = METHOD)]
     pub itermax: Vec<Sweep<usize>>,
     /// Whether a mixed solver may end up in double precision [default: y]
-    #[arg(long, value_name = "y|n", value_delimiter = ',', value_parser = bool::parse, help_heading = METHOD)]
+    #[arg(long, value_name = "y|n", value_delimiter = ',', value_parser = values::yes_or_no, help_heading = METHOD)]
     pub fallback: Vec<bool>,
 }

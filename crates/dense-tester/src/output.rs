@@ -166,7 +166,9 @@ impl Output {
             Parameter::Lookahead => Cell("la", 0, "lookahead", count(case.options.lookahead)),
             Parameter::PanelThreads => Cell("pt", 0, "panel_threads", Value::Count(case.options.panel_threads)),
             Parameter::Itermax => Cell("itermax", 0, "itermax", count(case.mixed.itermax)),
-            Parameter::Fallback => Cell("fallback", 0, "fallback", Value::word(case.mixed.fallback.word())),
+            Parameter::Fallback => {
+                Cell("fallback", 0, "fallback", Value::word(if case.mixed.fallback { "y" } else { "n" }))
+            }
         }
     }
 

@@ -42,7 +42,6 @@ words! {
     Op: ["n", "notrans"] => Self::Plain, ["t", "trans"] => Self::Transpose, ["c", "conj", "conjtrans"] => Self::Adjoint;
     GridOrder: ["c", "col"] => Self::Column, ["r", "row"] => Self::Row;
     Pivoting: ["PPLU", "partialpiv", "auto"] => Self::Partial, ["NoPiv"] => Self::None;
-    bool: ["y", "yes", "true", "on", "1", "t"] => true, ["n", "no", "false", "off", "0", "f"] => false;
 }
 
 pub fn grid(text: &str) -> Result<(usize, usize), String> {

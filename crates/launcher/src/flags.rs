@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use shakedown_backend::{BackendKind, Error, Patience, ScalarType};
@@ -88,8 +88,7 @@ pub struct Common {
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
     /// Also time the vendor's library on the same input
-    #[arg(long = "ref", value_name = "y|n", default_value = "n", action = ArgAction::Set,
-        value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(long = "ref", value_name = "y|n", default_value = "n", action = ArgAction::Set, value_parser = values::yes_or_no)]
     pub reference: bool,
     /// Append JSON Lines to FILE; with -, print them and nothing else
     #[arg(long, value_name = "FILE")]

@@ -48,6 +48,14 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 1e7")
 }
 
+pub fn yes_or_no(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "y" | "yes" | "t" | "true" | "on" | "1" => Ok(true),
+        "n" | "no" | "f" | "false" | "off" | "0" => Ok(false),
+        _ => Err("expected y or n"),
+    }
+}
+
 const LARGEST: u64 = 1 << 48;
 
 fn too_large() -> String {

@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 use itertools::Itertools;
 use shakedown_launcher::config::{COMMAND_LINE, Config, Entry, Files, PROGRAMS};
+use shakedown_launcher::values;
 
 use super::scheduler::Scheduler;
 use super::step::Launcher;
@@ -72,7 +73,7 @@ pub(super) struct JobFlags {
     pub gpu_bind: GpuBind,
     /// Where ranks share an NVIDIA card, run them under a private MPS daemon
     #[arg(long, value_name = "y|n", default_value = "n", action = ArgAction::Set,
-        value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = LAYOUT)]
+        value_parser = values::yes_or_no, help_heading = LAYOUT)]
     pub mps: bool,
 
     /// The project to charge [default: $SHAKEDOWN_ACCOUNT, the scheduler's own variable, or your file's]
@@ -96,7 +97,7 @@ pub(super) struct JobFlags {
 
     /// Switch on GPU-aware MPI, in the way that the machine file gives
     #[arg(long, value_name = "y|n", default_value = "y", action = ArgAction::Set,
-        value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = SITE)]
+        value_parser = values::yes_or_no, help_heading = SITE)]
     pub gpu_aware: bool,
     /// The folder of the mini-apps [default: this program's, or else PATH]
     #[arg(long, value_name = "FOLDER", help_heading = SITE)]
@@ -114,7 +115,7 @@ pub(super) struct JobFlags {
     pub account_suffix: Option<String>,
     /// Whether the site refuses a job with no account
     #[arg(long, value_name = "y|n", default_value = "n", action = ArgAction::Set,
-        value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = SITE)]
+        value_parser = values::yes_or_no, help_heading = SITE)]
     pub account_required: bool,
     /// A flag that every mini-app gets, before your own
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true, help_heading = SITE)]
