@@ -1,8 +1,15 @@
 //! The modules and variables of a job or a build, as lines of a script.
 
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, OnceLock};
+
 use indexmap::IndexMap;
 use itertools::Itertools;
-use shakedown_backend::Result;
+use shakedown_backend::{Error, Result};
 use shakedown_launcher::config::{Config, Entry, unknown};
 
 use super::shell::{self, with_variables};
@@ -15,7 +22,11 @@ pub(super) struct Environment {
     /// The machine's own commands, and then its modules.
     pub modules: Vec<String>,
     pub variables: Vec<String>,
+    /// A login shell with modules takes seconds, so the launches of a suite share what one has left.
+    set_up_here: Arc<OnceLock<Result<Variables, String>>>,
 }
+
+type Variables = BTreeMap<OsString, OsString>;
 
 impl Environment {
     pub fn of(config: &Config) -> Result<Self> {
@@ -29,7 +40,8 @@ impl Environment {
             unset.values.iter().try_for_each(|name| check_name(name, unset))?;
             variables.push(format!("unset {}", unset.values.join(" ")));
         }
-        Ok(Self { modules: list(config, "environment", "commands").iter().cloned().chain(loads).collect(), variables })
+        let modules = list(config, "environment", "commands").iter().cloned().chain(loads).collect();
+        Ok(Self { modules, variables, set_up_here: Arc::default() })
     }
 
     pub fn paragraphs(&self) -> [String; 2] {
@@ -39,6 +51,33 @@ impl Environment {
     /// bash's own flags. A login shell has `module` whatever the user's shell is.
     pub fn shell_flags(&self) -> &'static [&'static str] {
         if self.modules.is_empty() { &[] } else { &["-l"] }
+    }
+
+    /// Starts a program on this computer with the job's variables, since it may need the modules' libraries.
+    pub fn command(&self, program: &Path) -> Result<Command> {
+        let variables = self.set_up_here.get_or_init(|| self.set_up()).as_ref().map_err(Error::input)?;
+        let mut command = Command::new(program);
+        command.env_clear().envs(variables);
+        if let Some(folder) = variables.get(OsStr::new("PWD")) {
+            command.current_dir(folder);
+        }
+        Ok(command)
+    }
+
+    fn set_up(&self) -> Result<Variables, String> {
+        // This may be a computer that has no modules. A login shell may greet first, so a NUL ends the greeting.
+        let lines = self.modules.iter().chain(&self.variables).join("\n");
+        let script = format!("{{ :\n{lines}\n}} &>/dev/null\nprintf '\\0'\nexec /usr/bin/env -0");
+        let output = Command::new("bash").args(self.shell_flags()).args(["-c", &script]).stdin(Stdio::null()).output();
+        let output = output.map_err(|error| format!("cannot run bash: {error}"))?;
+        if !output.status.success() || !output.stdout.contains(&0) {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            return Err(format!("the lines of [environment] end the shell here ({})\n{complaint}", output.status));
+        }
+        let variable = |entry: &[u8]| {
+            entry.splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).to_owned()).collect_tuple()
+        };
+        Ok(output.stdout.split(|&byte| byte == 0).skip(1).filter_map(variable).collect())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
@@ -113,20 +113,11 @@ impl Program {
     ) -> Result<Option<T>> {
         const CANNOT_START: [i32; 2] = [126, 127];
         let Some(copy) = self.local_copy.as_ref().filter(|_| self.is_ours) else { return Ok(None) };
-        // It may need the modules' libraries to start, but this may also be a computer that has no modules.
-        let set_up = environment.modules.iter().chain(&environment.variables).join("\n");
-        let output = Command::new("bash")
-            .args(environment.shell_flags())
-            .args(["-c", &format!("{{ :\n{set_up}\n}} &>/dev/null\nexec \"$@\""), "bash"])
-            .arg(copy)
-            .args(&self.start[1..])
-            .args(["--describe", detail])
-            .args(flags.iter().chain(&self.arguments))
-            .stdin(Stdio::null())
-            .output()
-            .map_err(|error| Error::runtime(format!("cannot run bash: {error}")))?;
+        let mut command = environment.command(copy)?;
+        command.args(&self.start[1..]).args(["--describe", detail]).args(flags.iter().chain(&self.arguments));
+        let Ok(output) = command.stdin(Stdio::null()).output() else { return Ok(None) };
         let (said, complaint) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-        // A login shell may greet first.
+        // A site's wrapper may speak first.
         match (output.status.code(), serde_json::from_str(said.lines().last().unwrap_or_default())) {
             (Some(0), Ok(description)) => Ok(Some(description)),
             (Some(0), Err(_)) => {
