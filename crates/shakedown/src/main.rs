@@ -13,6 +13,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use shakedown_backend::{Error, Result};
 use shakedown_report::printable;
@@ -48,7 +49,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut parser = Command::command();
-    let matches = parser.get_matches_mut();
+    let matches = parser.try_get_matches_from_mut(std::env::args_os()).unwrap_or_else(|error| with_tip(error).exit());
     // Config files supply defaults, so the commands that launch a job parse their flags again.
     let again = || {
         let own = Command::command().find_subcommand(matches.subcommand_name()?)?.clone();
@@ -70,6 +71,18 @@ fn main() -> ExitCode {
         tell(format!("error: {error}"));
         shakedown_launcher::exit::status_of(&error)
     }))
+}
+
+/// `srun` and `mpirun` need no `--` before the program, so people leave it out.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    let launches =
+        std::env::args_os().nth(1).is_some_and(|verb| ["script", "run", "submit"].iter().any(|it| verb == *it));
+    let is_word = error.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'));
+    if launches && is_word && error.kind() == ErrorKind::UnknownArgument {
+        let tip = "a program goes after `--`, as in `-n 4 -- vecadd`, and a suite after --config";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 /// Writes a command's whole output, and returns the status of success.

@@ -183,6 +183,8 @@ fn what_cannot_run_is_refused() {
         ("frontier -N 1 -n 8 --gpus-per-task 2 -- vecadd", "needs 16 GPUs on each node"),
         ("frontier --env NAME -- vecadd", "expected NAME=VALUE"),
         ("frontier", "name the program after `--`"),
+        ("frontier -n 4 vecadd --size 1GiB", "a program goes after `--`"),
+        ("frontier --mps maybe -- vecadd", "expected y or n"),
         ("frontier -t 1:30 -- vecadd", "write 1m30s or 1h30m"),
         ("fronteir -- vecadd", "did you mean `frontier`?"),
         ("delta --node-type v100 -- vecadd", "delta has a100x4, a40x4"),
@@ -218,6 +220,23 @@ fn a_mistake_in_a_machine_file_is_named_with_its_line() {
     }
     let folder = Folder::new().with("m.toml", "[machine]\nextends = 'lumi'");
     folder.run("script --config m.toml --machine alps -- true").expect(2, "--machine is alps, but m.toml extends lumi");
+    let folder = Folder::new().with("m.toml", "[run]\nrout = 'ipc'");
+    folder.run("machines --config m.toml").expect(2, "m.toml:2: unknown key `rout`; did you mean `route`?");
+}
+
+#[test]
+fn a_suite_is_checked_in_the_machines_environment_which_is_set_up_once() {
+    let real = SHAKEDOWN.path().with_file_name("vecadd");
+    let vecadd = format!("echo \"$FROM_A_MODULE\" >>seen; exec '{}' \"$@\"", real.display());
+    let suite = "[environment]\ncommands = ['echo once >>set-up', 'export FROM_A_MODULE=a=b']\n\
+        [[case]]\nprogram = 'vecadd'\nmode = 'local'\nranks = [1, 2, 4]";
+    let folder = Folder::new().with("suite.toml", suite).with_program("vecadd", &vecadd);
+    folder.text("script --machine xena -n 4 -G 1 --bin bin --config suite.toml");
+    assert_eq!(folder.read("set-up"), "once\n");
+    let seen = folder.read("seen");
+    assert!(seen.lines().count() >= 3 && seen.lines().all(|value| value == "a=b"), "{seen}");
+    let folder = folder.with("m.toml", "[environment]\ncommands = ['exit 4']");
+    folder.run("script --config m.toml -- vecadd").expect(2, "[environment] end the shell here (exit status: 4)");
 }
 
 #[test]

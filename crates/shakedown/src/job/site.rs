@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Args, Command};
 use shakedown_backend::{Error, Result};
+use shakedown_launcher::Common;
 use shakedown_launcher::config::{COMMAND_LINE, Condition, Config, Entry, Merged};
 
 use super::environment::{Environment, build_commands};
@@ -130,8 +131,10 @@ fn check_lines(config: &Config) -> Result<()> {
     })
 }
 
-/// Checks the sections that only `shakedown` reads.
+/// Checks every section but the mini-apps' own.
 pub fn check_config(config: &Config) -> Result<()> {
+    let common = Common::augment_args(Command::new("run"));
+    Merged::new(&common, &["run".into()], config, &[("run", &common)])?;
     merge(&(job_keys(), vec!["job".into()]), config)?;
     check_lines(config).and(Node::of(config)).and(Environment::of(config)).and(build_commands(config)).map(drop)
 }
