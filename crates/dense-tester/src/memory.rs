@@ -1,7 +1,7 @@
 //! Whether a case fits in memory, and if not, what would.
 
 use shakedown_backend::{Backend, BackendKind, Error, Result};
-use shakedown_dense::{Grid, MixedOptions, Options};
+use shakedown_dense::{Grid, Kind, MixedOptions, Options};
 use shakedown_launcher::{Job, Memory};
 
 use crate::case::{Case, Origin, Setup};
@@ -15,18 +15,20 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
     };
     let (family, bytes, longest) =
         (case.routine.family(), case.scalar.bytes() as f64, case.sizes.into_iter().max().unwrap_or(0));
-    let (mut held, mut making, mut host, mut edges) = (0.0, 0f64, 0.0, 0f64);
+    let (mut held, mut host, mut edges) = (0.0, 0.0, 0f64);
+    let mut has_panels = grid.ranks() > 1 || matches!(family, Family::Qr) || case.routine.is_mixed();
     for (operand, sizes) in case.operands() {
         let (source, room) = (&case.sources[operand], case.room(operand, sizes));
-        let ((height, width), (kept, peak)) = (local(room), source.kind().map_or((1, 1), |kind| kind.copies()));
+        let ((height, width), is_stored) = (local(room), source.kind().is_none_or(Kind::is_stored));
         // A mixed solver has A again in single precision, and X beside B. The check of a wide system copies X.
         let more = match operand {
             0 if case.routine.is_mixed() => 0.5,
             1 if case.routine.is_mixed() || family == Family::Qr => 1.0,
             _ => 0.0,
         };
-        held += height * width * (1.0 + kept as f64 + more);
-        (making, edges) = (making.max(height * width * peak as f64), edges.max(height + width));
+        held += height * width * (1.0 + f64::from(is_stored) + more);
+        edges = edges.max(height + width);
+        has_panels |= source.kind().is_some_and(Kind::has_spectrum);
         host += if case.origin != Origin::Device && setup.backend != BackendKind::Cpu {
             2.0 * height * width * bytes
         } else {
@@ -37,14 +39,13 @@ fn need_on(case: &Case, setup: &Setup, grid: Grid, ranks: usize) -> Memory {
             .map_or(0.0, |file| (file.shape().nonzeros / ranks) as f64 * (32.0 + 3.0 * bytes) + height * width * bytes);
     }
     // Panels for each step in flight, one that is gathered, and QR's triangles.
-    let has_panels = grid.ranks() > 1 || matches!(family, Family::Qr) || case.routine.is_mixed();
     let (width, depth) =
         (setup.nb.min(case.sizes[1].max(case.sizes[2])) as f64, case.options.lookahead.min(Options::DEEPEST_LOOKAHEAD));
     let workspace = if has_panels { width * (edges * (depth + 3) as f64 + longest as f64) } else { 0.0 };
     // The check keeps a few blocks of vectors, and refinement the bases of a few right-hand sides.
     let vectors =
         if case.routine.is_mixed() { (case.sizes[3].min(MixedOptions::AT_ONCE) * 70) as f64 * bytes } else { 0.0 };
-    Memory { device: (held.max(making) + workspace) * bytes, host: host + (2048.0 + vectors) * longest as f64 }
+    Memory { device: (held + workspace) * bytes, host: host + (2048.0 + vectors) * longest as f64 }
 }
 
 /// Called by every rank: why the case does not fit, if it does not. The reference runs after our own matrices are freed.

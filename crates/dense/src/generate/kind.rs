@@ -108,13 +108,9 @@ impl Kind {
         self.family == Family::Poev
     }
 
-    /// How many matrices of its size it keeps, and the most that it needs while it is made.
-    pub fn copies(self) -> (usize, usize) {
-        match self.family {
-            Family::Rand | Family::Rands => (0, 0),
-            Family::Svd | Family::Poev => (1, 3),
-            _ => (1, 1),
-        }
+    /// Whether it keeps a matrix of its size. The others are formulas.
+    pub fn is_stored(self) -> bool {
+        !matches!(self.family, Family::Rand | Family::Rands)
     }
 
     /// Whether one of `count` columns is meant to be a combination of those before it.

@@ -1,6 +1,7 @@
 //! SLATE's test matrices. Each is the same on any grid and backend, up to rounding for those that are made by products.
 
 mod kind;
+mod rotation;
 mod uniform;
 
 use std::f64::consts::TAU;
@@ -64,8 +65,11 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             _ => T::zero(),
         };
         match kind.family {
+            Family::Svd if !is_hermitian => self.with_spectrum(&a, &spectrum, [random.fork(1), random.fork(2)])?,
             Family::Svd | Family::Poev => {
-                self.with_spectrum(&a, &spectrum, is_hermitian || kind.family == Family::Poev, random)?
+                self.with_spectrum(&a, &spectrum, [random.fork(1); 2])?;
+                // Rounding has left it not quite Hermitian, which a check would count against the solver.
+                self.mirror_lower(&a)?
             }
             _ if is_hermitian => a.fill(self.stream(), |i, j| match i.cmp(&j) {
                 std::cmp::Ordering::Less => general(j, i).conjugate(),
@@ -96,33 +100,23 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         }
     }
 
-    /// A = UΣVᴴ for random unitary U and V, or UΣUᴴ.
-    fn with_spectrum<T: Scalar>(
-        &self,
-        a: &Matrix<T>,
-        spectrum: &[f64],
-        is_hermitian: bool,
-        random: Random,
-    ) -> Result<()> {
-        let unitary = |order: usize, label| {
-            let random = random.fork(label).uniform(-1.0, 1.0);
-            let reflectors = self.matrix::<T>(a.grid, (order, spectrum.len()), a.rows.nb)?;
-            self.load(&Input::Formula(Generator::new(random, order, false, None, [0.0, 1.0])), &reflectors)?;
-            self.geqrf(&reflectors)
-        };
-        a.fill(self.stream(), |i, j| T::from_real(if i == j { spectrum[i] } else { 0.0 }))?;
-        let u = unitary(a.rows.len, 1)?;
-        self.unmqr(&u, false, a)?;
-        if !is_hermitian {
-            drop(u);
-            return self.unmqr(&unitary(a.cols.len, 2)?, false, &a.adjoint());
+    /// Makes a square matrix exactly Hermitian, from its lower tiles.
+    fn mirror_lower<T: Scalar>(&self, a: &Matrix<T>) -> Result<()> {
+        let lane = &self.urgent;
+        for k in a.panels() {
+            let by_rows = lane.share_column(a, a.rows.from(k.end), &k, Scratch::ColumnPanel(0))?;
+            let by_columns = lane.redeal(a.grid, &by_rows, Scratch::RowPanel(0))?;
+            if a.rows.owns(k.start) {
+                lane.assign(&by_columns.whole.adjoint(), &a.part(k.clone(), a.cols.from(k.end)))?;
+            }
+            if a.owner(k.start, k.start) == lane.rank() {
+                let (tile, half) =
+                    (a.part(k.clone(), k.clone()), lane.matrix::<T>(Scratch::Square(0), (k.len(), k.len()))?);
+                lane.combine(&tile, &half, Combination::times(T::from_real(0.5)))?;
+                lane.assign(&half, &tile)?;
+                lane.combine(&half.adjoint(), &tile, Combination::add())?;
+            }
         }
-        self.unmqr(&u, false, &a.adjoint())?;
-        drop(u);
-        // Rounding has left it not quite Hermitian.
-        let (copy, identity) = (self.matrix(a.grid, a.size(), a.rows.nb)?, self.matrix(a.grid, a.size(), a.rows.nb)?);
-        self.copy(a, &copy)?;
-        self.set(&identity, Part::All, [T::zero(), T::one()])?;
-        self.gemm(T::from_real(0.5), &copy.adjoint(), &identity, T::from_real(0.5), a)
+        self.sync()
     }
 }

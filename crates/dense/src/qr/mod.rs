@@ -20,7 +20,7 @@ pub struct Qr<T> {
 
 impl<B: Backend<Stream: DenseKernels>> Lane<'_, B> {
     /// Called by a grid column: C = (I - VTVᴴ) C.
-    fn reflect<T: Scalar>(&self, [v, t]: [&MatrixView<T>; 2], c: &MatrixView<T>, column: &Group) -> Result<()> {
+    pub fn reflect<T: Scalar>(&self, [v, t]: [&MatrixView<T>; 2], c: &MatrixView<T>, column: &Group) -> Result<()> {
         let [projection, weights] = [0, 1].map(|room| self.matrix(Scratch::Product(room), (v.cols(), c.cols())));
         let (projection, weights) = (projection?, weights?);
         self.gemm(T::one(), &v.adjoint(), c, T::zero(), &projection)?;

@@ -17,6 +17,7 @@ macro_rules! on_ranks {
 
 mod checks;
 mod factorizations;
+mod kinds;
 mod mixed;
 mod products;
 
