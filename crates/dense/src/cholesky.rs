@@ -104,7 +104,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// B = B × `inverse`, in half precision.
     fn times_inverse<T: Scalar>(&self, b: &MatrixView<T>, inverse: &MatrixView<T>, precision: Precision) -> Result<()> {
         let ready = |whole: MatrixView<T>, how, room| {
-            let axis = Axis { len: whole.rows(), nb: 1, procs: 1, me: Some(0) };
+            let axis = Axis::undivided(whole.rows());
             self.urgent.halved(Panel::new(axis, axis.all(), whole), how, Scratch::Product(room))
         };
         // An inverse grows as the root of the condition number.

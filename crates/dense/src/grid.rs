@@ -77,6 +77,11 @@ pub struct Axis {
 
 /// Indices and ranges are those of the whole matrix, unless they are called local.
 impl Axis {
+    /// One tile, which this rank has.
+    pub(crate) fn undivided(len: usize) -> Self {
+        Self { len, nb: len.max(1), procs: 1, me: Some(0) }
+    }
+
     pub fn all(self) -> Range<usize> {
         0..self.len
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use shakedown_backend::cpu::vectorized;
 use shakedown_backend::{Backend, MatrixView, Result, Scalar, Stream};
 
+use crate::lane::Scratch;
 use crate::{Axis, Context, DenseKernels, Matrix};
 
 /// f(a)ᴴb, in an order that every processor keeps, so that all ranks get the same bits.
@@ -82,6 +83,17 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
             }
         }
         self.urgent.copy_matrix(&staging, rows).and_then(|()| self.urgent.sync())
+    }
+
+    /// The same for one real vector, into workspace.
+    pub(crate) fn upload_column<T: Scalar>(
+        &self,
+        axis: Axis,
+        whole: &Vec<f64>,
+        room: Scratch,
+    ) -> Result<MatrixView<T>> {
+        let column = self.urgent.matrix(room, (axis.local_len(), 1))?;
+        self.upload_rows(axis, std::slice::from_ref(whole), &column).map(|()| column)
     }
 
     /// Called by every rank: the diagonal of a matrix as it is stored.

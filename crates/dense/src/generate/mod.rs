@@ -47,7 +47,7 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         let (Wanted { size: (m, n), random, is_hermitian, .. }, order) = (wanted, wanted.size.0.min(wanted.size.1));
         let zero_column = kind.zero_column(n);
         let (shift, scale) = (if kind.is_dominant { m.max(n) as f64 } else { 0.0 }, kind.scale(T::TYPE));
-        if let Family::Rand | Family::Rands = kind.family {
+        if !kind.is_stored() {
             let random = random.uniform(if kind.family == Family::Rand { 0.0 } else { -1.0 }, 1.0);
             return Ok(Input::Formula(Generator::new(random, m, is_hermitian, zero_column, [shift, scale])));
         }

@@ -18,19 +18,20 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
         // Last panel first, so that the rows and columns before it are still zero.
         for k in a.panels().rev() {
             if a.owner(k.start, k.start) == lane.rank() {
-                let diagonal = a.part(k.clone(), k.clone()).diagonal();
-                lane.assign(&self.upload_column::<T>(spectrum[k.clone()].to_vec())?.adjoint(), &diagonal)?;
+                let values =
+                    self.upload_column(Axis::undivided(k.len()), &spectrum[k.clone()].to_vec(), Scratch::Vector(0))?;
+                lane.assign(&values.adjoint(), &a.part(k.clone(), k.clone()).diagonal())?;
             }
             for (side, seed) in [a.clone(), a.adjoint()].iter().zip(seeds) {
                 let (v, column) = (self.random_reflectors(side, &k, seed)?, side.column_group(k.start));
                 // T⁻¹ is the upper triangle of VᴴV, with half of its diagonal.
                 let [gram, t] = [0, 1].map(|room| lane.matrix::<T>(Scratch::Square(room), (k.len(), k.len())));
                 let (gram, t) = (gram?, t?);
-                lane.gemm(T::one(), &v.adjoint(), &v, T::zero(), &gram)?;
+                lane.gram(&v, &gram)?;
                 lane.sum_for_all(&gram, &column)?;
                 lane.combine(&gram.diagonal(), &gram.diagonal(), Combination::times(T::from_real(0.5)))?;
                 lane.set(&t, Part::All, [T::zero(), T::one()])?;
-                lane.solve(Side::Left, (Uplo::Upper, Diagonal::Stored), &gram, &t)?;
+                lane.solve(Side::Left, (Uplo::Upper, Diagonal::Stored), &gram.adjoint(), &t)?;
                 lane.reflect([&v, &t], &side.part(side.rows.from(k.start), side.cols.from(k.start)), &column)?;
             }
         }
@@ -41,19 +42,16 @@ impl<B: Backend<Stream: DenseKernels>> Context<'_, B> {
     /// of about 1 below it.
     fn random_reflectors<T: Scalar>(&self, a: &Matrix<T>, k: &Range<usize>, seed: Random) -> Result<MatrixView<T>> {
         let (lane, rows, tile) = (&self.urgent, a.rows, k.start / a.cols.nb);
+        // Dealt like this, the columns `k` are the only local ones, and keep their global numbers.
         let only_k = Axis { len: k.end, nb: a.cols.nb, procs: tile + 1, me: Some(tile) };
         let local = lane.matrix(Scratch::ColumnPanel(0), (rows.local_len(), k.len()))?;
         let panel = Matrix { grid: a.grid, rows, cols: only_k, local };
         lane.generate(Generator::new(seed.uniform(-1.0, 1.0), rows.len, false, None, [0.0, 1.0]), &panel)?;
         let variance = if T::TYPE.is_complex() { 2.0 } else { 1.0 } / 3.0;
         let scales = k.clone().map(|j| (variance * (rows.len - j - 1).max(1) as f64).sqrt().recip()).collect();
-        let (v, scales) = (panel.part(rows.from(k.start), k.clone()), self.upload_column::<f64>(scales)?);
+        let scales = self.upload_column(Axis::undivided(k.len()), &scales, Scratch::Vector(0))?;
+        let v = panel.part(rows.from(k.start), k.clone());
         lane.combine(&v, &v, Combination { column_scales: Some(scales.buffer().clone()), ..Combination::copy() })?;
         lane.set(&panel.part(k.clone(), k.clone()), Part::Upper, [T::zero(), T::one()]).map(|()| v)
-    }
-
-    fn upload_column<T: Scalar>(&self, values: Vec<f64>) -> Result<MatrixView<T>> {
-        let (len, room) = (values.len(), self.urgent.matrix(Scratch::Vector(0), (values.len(), 1))?);
-        self.upload_rows(Axis { len, nb: len, procs: 1, me: Some(0) }, &[values], &room).map(|()| room)
     }
 }

@@ -83,11 +83,8 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
     /// makes its swaps cheap.
     pub fn narrowed(&self, scaling: &Scaling) -> Result<Matrix<T::Narrow>> {
         let (lane, a) = (&self.context.urgent, self.triangle.map_or(self.a.clone(), |uplo| as_lower(uplo, &self.a)));
-        let upload = |axis: Axis, scales: &Vec<f64>, room| -> Result<Buffer<f64>> {
-            let room = lane.matrix(Scratch::Vector(room), (axis.local_len(), 1))?;
-            self.context.upload_rows(axis, std::slice::from_ref(scales), &room).map(|()| room.buffer().clone())
-        };
-        let (row_scales, column_scales) = (upload(a.rows, &scaling.rows, 0)?, upload(a.cols, &scaling.columns, 1)?);
+        let row_scales = self.context.upload_column(a.rows, &scaling.rows, Scratch::Vector(0))?;
+        let column_scales = self.context.upload_column(a.cols, &scaling.columns, Scratch::Vector(1))?;
         let by_rows = self.triangle.is_none();
         let low = Matrix {
             grid: a.grid,
@@ -106,8 +103,8 @@ impl<'a, B: Backend<Stream: DenseKernels>, T: Scalar> Operator<'a, B, T> {
         for (rows, cols) in blocks {
             let how = Combination {
                 part: if self.triangle.is_some() && a.rows.owns(rows.start) { Part::Lower } else { Part::All },
-                row_scales: Some(row_scales.slice(a.rows.local(rows.clone()))),
-                column_scales: Some(column_scales.slice(a.cols.local(cols.clone()))),
+                row_scales: Some(row_scales.buffer().slice(a.rows.local(rows.clone()))),
+                column_scales: Some(column_scales.buffer().slice(a.cols.local(cols.clone()))),
                 ..Combination::copy()
             };
             lane.combine(&a.part(rows.clone(), cols.clone()), &low.part(rows, cols), how)?;
